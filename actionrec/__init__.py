@@ -1,0 +1,1 @@
+"""From labelled video to a registered action model."""

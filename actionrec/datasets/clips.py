@@ -1,0 +1,44 @@
+"""The one table that every layout becomes."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """A labelled file, or a labelled stretch of one."""
+
+    path: str
+    """An absolute path or S3 URI: a video, a folder of frames, a `.skeleton` or a `.npy`."""
+    label: str
+    group: str | None = None
+    """Clips of one group, such as a person or a recording, stay in one split."""
+    split: Split | None = None
+    start_seconds: float | None = None
+    stop_seconds: float | None = None
+    fps: float | None = None
+    """The rate of an input that carries no clock."""
+    subsets: tuple[str, ...] = ()
+    """Named parts of the test set that get their own results, such as a KTH scenario."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    clips: list[Clip]
+    labels: list[str]
+    """Every class, in the order of the model's outputs. A class list may name some that have no clip."""
+    verbs: dict[str, str] = field(default_factory=dict)
+    """Each label's verb, where the data set has verbs."""
+    nouns: dict[str, str] = field(default_factory=dict)
+    many_shot: frozenset[str] = frozenset()
+    """The labels that mean recall is restricted to, where the protocol restricts it."""
+    official: bool = False
+    """Published splits run as they are, so an overlap between them is reported and not refused."""
+    score_whole_files: bool = False
+    """A file's clips are scored together as one test item, as KTH's ranges are."""
+    score_unusable: bool = False
+    """A test clip with no history counts as wrong instead of being left out, as in EPIC-100."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should hear, such as how much of a download is missing."""

@@ -1,0 +1,30 @@
+"""Image networks from timm."""
+
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+
+from actionrec.errors import ActionrecError, unknown_name
+
+
+def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> nn.Module:
+    """`timm.create_model`, with errors that a user can act on."""
+    if not timm.is_model(name):
+        family = [known for known in timm.list_models() if known[:3] == name[:3].lower()]
+        raise ActionrecError(unknown_name("timm backbone", name, family[:40]))
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except Exception as error:  # the hub client has many kinds of failure
+        if not pretrained:
+            raise
+        raise ActionrecError(
+            f"Cannot download the pretrained weights of {name} from huggingface.co ({type(error).__name__}). "
+            "Check the name and the network, copy the Hugging Face cache (HF_HOME) from another machine, "
+            "or train from scratch with model.pretrained=false."
+        ) from error
+
+
+def spread_first_kernel(weight: Tensor, *, channels: int) -> Tensor:
+    """Turn an RGB network's first kernel into one for `channels` planes: the mean over RGB, repeated."""
+    return weight.mean(dim=1, keepdim=True).repeat(1, channels, 1, 1)

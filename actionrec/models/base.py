@@ -1,0 +1,119 @@
+"""What the training loop and prediction know of a model.
+
+Shapes use B clips, T time steps, K classes. A model's inputs are float tensors by name:
+
+- frames: (B, T, 3, H, W), or one channel if grey, normalised
+- flow: (B, T, 2·stack, H, W), x and y interleaved, normalised
+- skeletons: (B, T, persons, joints, coordinates), an absent person all zero
+- features: (B, T, D)
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from torch import Tensor, nn
+
+from actionrec.errors import ActionrecError
+from actionrec.recipe.section import Section
+
+Inputs = dict[str, Tensor]
+InputKind = Literal["frames", "flow", "skeletons", "features"]
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    kind: InputKind
+    shape: tuple[int, ...]
+    """One training clip's shape, without B. Image models may be given another T in testing."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the data and the recipe fix about a model."""
+
+    inputs: dict[str, InputSpec]
+    classes: int
+    verbs: int = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One phase of training. Parameters in no group stay as they are."""
+
+    groups: dict[str, list[nn.Parameter]]
+    """The trainable parameters, in groups that a recipe can give their own rates. Each gets a gradient."""
+    inputs: tuple[str, ...]
+    """The inputs that this stage reads. No others are loaded."""
+    target: Literal["label", "verb"] = "label"
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Where a model looked, for drawing over the frames of the input named `input`."""
+
+    input: str
+    maps: dict[str, Tensor] = field(default_factory=dict)
+    """Non-negative (B, T', h, w) maps by title. T' steps divide the input's T evenly."""
+    weights: Tensor | None = None
+    """(B, T') weights over time."""
+
+
+class ActionModel(nn.Module):
+    """A classifier in two parts: `encode`, which a stage leaves fixed, and `classify`, which it trains.
+
+    `stage=None` means the finished model. Building one gives random weights and needs no network.
+    """
+
+    Options: ClassVar[type[Section]] = Section
+    """The model's switches: the recipe's `model` fields."""
+    stepwise: ClassVar[bool] = False
+    """Whether `encode(inputs, None)` treats each input, and each of its time steps, on its own, giving
+    (B, T, ...) tensors. Timelines then encode a frame once for all the windows that share it."""
+
+    def __init__(self, options: Section, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def stages(self) -> dict[str, Stage]:
+        """The stages, in the order in which they run."""
+        return {"train": Stage({"all": list(self.parameters())}, tuple(self.task.inputs))}
+
+    def begin_stage(self, stage: str) -> None:
+        """Set any weights that start from an earlier stage's. Not called when a stage resumes."""
+
+    def encode(self, inputs: Inputs, stage: str | None) -> Inputs:
+        """The first layers, as far as `stage` trains none of them. Every result has B first.
+
+        Training runs this in evaluation mode without gradients, and may keep the results across epochs.
+        """
+        return inputs
+
+    def classify(self, encoded: Inputs, stage: str | None) -> Tensor:
+        """Logits (B, K), or (B, horizons, K) for anticipation, with the nearest horizon last."""
+        raise NotImplementedError
+
+    def forward(self, inputs: Inputs, stage: str | None = None) -> Tensor:
+        return self.classify(self.encode(inputs, stage), stage)
+
+    def train_stage(self, stage: str) -> None:
+        """Enter training mode for `stage`: only its parameters learn, and frozen batch norms stay fixed."""
+        trainable = {parameter for group in self.stages()[stage].groups.values() for parameter in group}
+        self.train()
+        for parameter in self.parameters():
+            parameter.requires_grad_(parameter in trainable)
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.weight not in trainable:
+                module.eval()
+
+    def load_pretrained(self) -> None:
+        """Fetch and load the public weights that the options name, if any."""
+
+    def load_checkpoint(self, state: Mapping[str, Tensor]) -> None:
+        """Start from a state dictionary in the format of the paper's own code."""
+        raise ActionrecError(f"{type(self).__name__} can start only from a registered model, not a file.")
+
+    def attention(self, inputs: Inputs) -> Attention:
+        raise ActionrecError(
+            f"{type(self).__name__} has no attention to draw. `explain` works on LSTA and 3D ResNet models."
+        )

@@ -1,0 +1,23 @@
+"""The `data` part of a recipe: how DATA is read and split."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from actionrec.recipe.section import Section
+
+
+class DataSettings(Section):
+    format: str = "auto"
+    """The layout of DATA. `auto` reads a file as a CSV and a folder as class folders."""
+    split: str | None = None
+    """Which official split of a public data set to use. The default is its first."""
+    val_fraction: float = Field(0.15, ge=0, lt=1)
+    """The share of training clips held out for validation, when DATA names none."""
+    test_fraction: float = Field(0.2, ge=0, lt=1)
+    """The share of clips held out for testing, when DATA names none."""
+    background: bool = False
+    """Learn a `background` class from the gaps between a video's segments."""
+    decoder: Literal["pyav", "decord"] = "pyav"
+    max_rejected: float = Field(0.5, ge=0, le=1)
+    """The failure budget: the command fails when a greater share of the files is rejected."""
