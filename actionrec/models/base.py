@@ -15,10 +15,10 @@ from typing import ClassVar, Literal
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
+from actionrec.recipe.inputs import InputKind
 from actionrec.recipe.section import Section
 
 Inputs = dict[str, Tensor]
-InputKind = Literal["frames", "flow", "skeletons", "features"]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,178 @@
+"""Recipes from YAML files and `k=v` overrides."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from actionrec.errors import ActionrecError, unknown_name
+from actionrec.recipe.schema import Recipe
+from actionrec.recipe.section import Section
+from actionrec.recipe.training import StageSettings
+
+DEFAULT_RECIPE = "tsn-rgb"
+MAX_RECIPE_BYTES = 1 << 20
+Overrides = Mapping[str, Any] | Sequence[str]
+RecipeName = str | os.PathLike[str]
+S = TypeVar("S", bound=Section)
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# The wheel carries the recipes inside the package; a checkout has them beside it.
+_WORKFLOWS = _PACKAGE / "workflows" if (_PACKAGE / "workflows").is_dir() else _PACKAGE.parent / "workflows"
+# Keys within these are dotted names themselves.
+_DOTTED_KEYS = ("search.space.", "search.grid.")
+_TEXT_FIELDS = ("name", "description", "extends", "data.split")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, keeps names as typed, and reads 1e-3 as a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if key.value in _TEXT_FIELDS and isinstance(value, yaml.ScalarNode):
+                value.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def builtin_recipes() -> list[str]:
+    return sorted(path.stem for path in _WORKFLOWS.glob("*.yaml"))
+
+
+def load_recipe(recipe: RecipeName | Recipe = DEFAULT_RECIPE, overrides: Overrides = ()) -> Recipe:
+    """Read a built-in recipe or a YAML file, and apply overrides given as `k=v` texts or a mapping."""
+    if isinstance(recipe, Recipe):
+        fields = recipe.model_dump(mode="json")
+    else:
+        path = _find(os.fspath(recipe), beside=Path.cwd())
+        fields = {"name": "-".join(path.stem.split())} | _read(path, within=())
+    for key, value in parse_overrides(overrides).items():
+        _override(fields, key, value)
+    loaded = validate(Recipe, fields)
+    shared = loaded.train.model_dump(include=set(StageSettings.model_fields))
+    for name, stage in loaded.train.stages.items():
+        validate(StageSettings, shared | stage, at=f"train.stages.{name}")
+    return loaded
+
+
+def recipe_yaml(recipe: Recipe) -> str:
+    """Every field that applies, in a form that `load_recipe` reads back."""
+    fields = recipe.model_dump(mode="json")
+    for name, each in recipe.inputs.items():
+        if each.extract.gives not in ("frames", "flow"):
+            del fields["inputs"][name]["image"]
+        if each.extract.gives != "skeletons":
+            del fields["inputs"][name]["pose"]
+    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+
+
+def validate(section: type[S], fields: Mapping[str, Any], *, at: str = "") -> S:
+    """Build `section`, or refuse with the first wrong field's dotted name."""
+    try:
+        return section.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in (at, *first["loc"]) if part != "" and "[" not in str(part))
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("value_error", "missing", "union_tag_invalid"):
+            problem += f", but got {first['input']!r:.80}"
+        raise ActionrecError(f"In the recipe{' at ' + place if place else ''}: {problem}") from None
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    parsed = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not equals or not key:
+            raise ActionrecError(f"Expected an override such as train.epochs=10, but got {override!r}.")
+        parsed[key] = text if key in _TEXT_FIELDS else _parse(text, what=f"the override {override!r}")
+    return parsed
+
+
+def _parse(text: str | bytes, *, what: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise ActionrecError(f"Cannot read {what} as YAML: {error}") from None
+
+
+def _find(name: str, *, beside: Path) -> Path:
+    if name in builtin_recipes():
+        return _WORKFLOWS / f"{name}.yaml"
+    path = beside / os.path.expanduser(name)
+    if path.is_file():
+        return path.resolve()
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise ActionrecError(f"There is no recipe file at {path}.")
+    raise ActionrecError(unknown_name("recipe", name, builtin_recipes()))
+
+
+def _read(path: Path, *, within: tuple[Path, ...]) -> dict[str, Any]:
+    """A file's fields, laid over those of the recipe that it `extends`."""
+    if path in within:
+        raise ActionrecError(f"{path} extends itself.")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise ActionrecError(f"{path} is too large for a recipe: the limit is 1 MB.")
+    fields = _parse(path.read_bytes(), what=str(path))
+    if not isinstance(fields, dict):
+        raise ActionrecError(f"{path} is not a recipe. `actionrec recipes tsn-rgb` prints one to start from.")
+    model = fields.get("model")
+    if isinstance(model, dict) and ".py:" in str(model.get("kind")):
+        model["kind"] = str(path.parent / model["kind"])
+    if "extends" not in fields:
+        return fields
+    base = _read(_find(str(fields.pop("extends")), beside=path.parent), within=(*within, path))
+    base.pop("name", None)
+    _clear_stages(base, fields["train"] if isinstance(fields.get("train"), dict) else {})
+    return _merge(base, fields)
+
+
+def _merge(base: Any, new: Any) -> Any:
+    """Lay `new` over `base`. A part of another `kind` shares no fields with the old one, so replaces it."""
+    if not (isinstance(base, dict) and isinstance(new, dict)) or not new:
+        return new
+    if new.get("kind", base.get("kind")) != base.get("kind"):
+        return new
+    return base | {key: _merge(base.get(key), value) for key, value in new.items()}
+
+
+def _clear_stages(fields: dict[str, Any], train: Mapping[str, Any]) -> None:
+    """Make settings of `train`, such as its epochs, apply to every stage."""
+    section = fields.get("train")
+    stages = section.get("stages") if isinstance(section, dict) else None
+    for name, stage in stages.items() if isinstance(stages, dict) else ():
+        if isinstance(stage, dict):
+            stages[name] = {key: value for key, value in stage.items() if key not in train}
+
+
+def _override(fields: dict[str, Any], key: str, value: Any) -> None:
+    prefix = next((prefix for prefix in _DOTTED_KEYS if key.startswith(prefix)), None)
+    *parents, last = [*prefix.split(".")[:2], key.removeprefix(prefix)] if prefix else key.split(".")
+    if parents == ["train"]:
+        _clear_stages(fields, {last: value})
+    if parents[:1] == ["inputs"] and len(parents) > 1 and parents[1] not in fields.get("inputs", {}):
+        raise ActionrecError(f"In {key}: " + unknown_name("input", parents[1], fields.get("inputs", {})))
+    for part in parents:
+        inner = fields.get(part) or {}
+        if not isinstance(inner, dict):
+            raise ActionrecError(f"Cannot set {key}: {part} is a single value and has no fields.")
+        # A copy, because YAML anchors make several places share one dictionary.
+        fields[part] = dict(inner)
+        fields = fields[part]
+    fields[last] = value

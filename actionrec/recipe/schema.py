@@ -1,0 +1,63 @@
+"""A whole recipe."""
+
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from actionrec.errors import unknown_name
+from actionrec.recipe.data import DataSettings
+from actionrec.recipe.inputs import Input, Sampling
+from actionrec.recipe.section import Section
+from actionrec.recipe.training import Search, Training
+
+
+class ModelSettings(Section):
+    """Any further fields are the model's own switches, which the model checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+    """A built-in model, or a class of your own as `file.py:Class` or `package.module:Class`."""
+    inputs: tuple[str, ...] | None = Field(None, min_length=1)
+    """Which of the recipe's inputs to use. By default, all that can be made from DATA."""
+    start_from: str | None = None
+    """Starting weights: a registered model, or a checkpoint file in the paper's own format."""
+    code: str | None = None
+    """The text of `file.py`, filled in so that it travels with the model."""
+
+    @property
+    def switches(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+class Recipe(Section):
+    name: str = Field(pattern=r"^\w[\w.\-]*$", max_length=200)
+    """The registered model's name."""
+    description: str = ""
+    seed: int = Field(0, ge=0, lt=2**32)
+    data: DataSettings = DataSettings()
+    inputs: dict[str, Input] = Field(min_length=1)
+    model: ModelSettings
+    train: Training = Training()
+    search: Search = Search()
+
+    @model_validator(mode="after")
+    def _check_inputs(self) -> Self:
+        for name in self.model.inputs or ():
+            if name not in self.inputs:
+                raise ValueError("model.inputs: " + unknown_name("input", name, self.inputs))
+        samples = [each.sample for each in self.used_inputs.values()]
+        histories = {(each.mode, each.steps, each.step_seconds) for each in samples}
+        if any(each.mode == "history" for each in samples) and len(histories) > 1:
+            raise ValueError("the inputs of an anticipation model need the same mode, steps and step_seconds")
+        return self
+
+    @property
+    def used_inputs(self) -> dict[str, Input]:
+        return {name: self.inputs[name] for name in self.model.inputs or self.inputs}
+
+    @property
+    def history(self) -> Sampling | None:
+        """How the time before an action is sampled, if this recipe anticipates."""
+        sample = next(iter(self.used_inputs.values())).sample
+        return sample if sample.mode == "history" else None

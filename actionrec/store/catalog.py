@@ -1,0 +1,32 @@
+"""What is known about each input file, so that an unchanged one is never opened again."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from actionrec.store import files
+from actionrec.store.table import fingerprint
+
+
+class Known(NamedTuple):
+    stamp: str
+    """The size and modification time that the rest holds for."""
+    content: str
+    """The hash of the bytes."""
+    seconds: float | None
+    """A video's duration."""
+    reason: str | None
+    """Why the file is unusable, if it is."""
+
+
+def remember(store: str, known: Mapping[str, Known]) -> None:
+    """Add what was found out about some files, by path."""
+    entry = [[path, *facts] for path, facts in known.items()]
+    files.write_bytes(f"{store}/sources/{fingerprint(entry)}.json", json.dumps(entry).encode(), replace=False)
+
+
+def recall(store: str) -> dict[tuple[str, str], Known]:
+    """Everything remembered, by path and stamp."""
+    uris = [file.uri for file in files.list_files(f"{store}/sources") if file.uri.endswith(".json")]
+    entries = (row for text in files.read_many(uris) for row in json.loads(text))
+    return {(path, facts[0]): Known(*facts) for path, *facts in entries}

@@ -1,0 +1,159 @@
+"""A table: immutable Parquet shards, each of which counts once its index entry is written.
+
+    <store>/<kind>-<hash of settings>/table.json
+                                      shards/<name>.parquet    source, step, seconds, data
+                                      index/<name>.json        the shard's runs, and sources that failed
+"""
+
+import hashlib
+import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actionrec.errors import ActionrecError
+from actionrec.recipe.inputs import Extract
+from actionrec.store import files
+
+FORMAT_VERSION = 1
+# A read fetches whole row groups, so they are about as large as a sample.
+PICTURES_PER_GROUP = 8
+ARRAYS_PER_GROUP = 128
+
+Row = Any
+"""A step's JPEG bytes or float32 array."""
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def check_format(found: int, *, known: int, what: str) -> None:
+    if found > known:
+        raise ActionrecError(
+            f"{what} has format version {found}, and this actionrec reads up to {known}. Upgrade actionrec."
+        )
+
+
+class Extracted(NamedTuple):
+    """A source's rows for the steps asked. There are fewer if the source ended."""
+
+    source: str
+    steps: range
+    rows: list[Row]
+
+
+class Run(NamedTuple):
+    """Where a source's steps from `start` lie. Fewer `rows` than `stop - start` mean that it ended."""
+
+    start: int
+    stop: int
+    rows: int
+    shard: str
+    first_row: int
+    shape: tuple[int, ...]
+
+
+@dataclass
+class Index:
+    runs: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
+    """Each source's runs, sorted by `start`. Ingests that ran at once may have left some overlapping."""
+    rejected: dict[str, str] = field(default_factory=dict)
+    """The reason, for each source that cannot give rows."""
+
+
+@dataclass(frozen=True)
+class Table:
+    uri: str
+    settings: Extract
+    decoder: str
+
+    @classmethod
+    def of(cls, store: str, settings: Extract, *, decoder: str = "pyav") -> "Table":
+        decoder = decoder if "video" in settings.reads else "none"
+        # Field defaults are hashed too, so that a changed default cannot reuse old rows.
+        key = fingerprint([settings.model_dump(mode="json"), settings.version, decoder])
+        return cls(files.join(store, f"{settings.kind}-{key[:12]}"), settings, decoder)
+
+    @property
+    def holds_pictures(self) -> bool:
+        return self.settings.gives in ("frames", "flow")
+
+    @property
+    def rows_per_group(self) -> int:
+        return PICTURES_PER_GROUP if self.holds_pictures else ARRAYS_PER_GROUP
+
+    def shard_uri(self, name: str) -> str:
+        return f"{self.uri}/shards/{name}.parquet"
+
+    def create(self) -> None:
+        """Describe the table in the store, or check the description that is there."""
+        uri = f"{self.uri}/table.json"
+        if files.stat(uri):
+            found = json.loads(files.read_bytes(uri))["format_version"]
+            check_format(found, known=FORMAT_VERSION, what=f"The table {self.uri}")
+            return
+        about = {
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings.model_dump(mode="json"),
+            "algorithm_version": self.settings.version,
+            "decoder": self.decoder,
+        }
+        files.write_bytes(uri, json.dumps(about, indent=2).encode(), replace=False)
+
+    def commit(self, extracted: Sequence[Extracted], rejected: Mapping[str, str]) -> None:
+        """Write one shard, then its entry. The name follows from the content, so a retry adds nothing."""
+        runs, first_row = [], 0
+        for source, steps, rows in extracted:
+            shape = rows[0].shape if rows and not self.holds_pictures else ()
+            runs.append((source, steps.start, steps.stop, len(rows), first_row, shape))
+            first_row += len(rows)
+        entry = {"runs": runs, "rejected": dict(rejected)}
+        name = fingerprint(entry)
+        if first_row:
+            files.write_bytes(self.shard_uri(name), self._parquet(extracted), replace=False)
+        files.write_bytes(f"{self.uri}/index/{name}.json", json.dumps(entry).encode(), replace=False)
+
+    def _parquet(self, extracted: Sequence[Extracted]) -> bytes:
+        steps = np.concatenate([np.arange(len(each.rows)) + each.steps.start for each in extracted])
+        rows = [row for each in extracted for row in each.rows]
+        if self.holds_pictures:
+            data = pa.array(rows, pa.binary())
+        else:
+            data = pa.array([row.ravel() for row in rows], pa.list_(pa.float32()))
+        columns = {
+            "source": [each.source for each in extracted for _ in each.rows],
+            "step": steps.astype(np.int32),
+            "seconds": steps / self.settings.fps,
+            "data": data,
+        }
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            pa.table(columns, metadata={"actionrec_format_version": str(FORMAT_VERSION)}),
+            sink,
+            row_group_size=self.rows_per_group,
+            compression="none",
+            use_dictionary=["source"],
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+        return sink.getvalue().to_pybytes()
+
+    def read_index(self) -> Index:
+        uris = [file.uri for file in files.list_files(f"{self.uri}/index") if file.uri.endswith(".json")]
+        index = Index()
+        for uri, text in zip(uris, files.read_many(uris), strict=True):
+            shard = posixpath.basename(uri).removesuffix(".json")
+            entry = json.loads(text)
+            index.rejected.update(entry["rejected"])
+            for source, start, stop, rows, first_row, shape in entry["runs"]:
+                index.runs[source].append(Run(start, stop, rows, shard, first_row, tuple(shape)))
+        for runs in index.runs.values():
+            runs.sort()
+        return index
