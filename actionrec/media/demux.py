@@ -1,0 +1,166 @@
+"""A file's video packets, on one unbroken clock and with none missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import groupby
+
+import av
+from av.stream import Disposition
+
+from actionrec.errors import BadSource
+from actionrec.media import structure
+from actionrec.media.byte_source import Source, SourceBytes, open_bytes
+from actionrec.media.frame import MAX_SIDE_PIXELS, check_size
+from actionrec.media.structure import damaged, truncated
+
+# Only containers that hold their own pictures, and no protocol by which to reach anything else.
+# The audio formats are opened so that the refusal can say what they are.
+_OPEN_OPTIONS = {
+    "format_whitelist": "mov,avi,matroska,mpegts,mpeg,flv,asf,ogg,gif,mxf,dv,yuv4mpegpipe,wav,mp3,flac,aac",
+    "protocol_whitelist": "none",
+}
+# The margin is for the padding that codecs add.
+DECODER_OPTIONS = {"max_pixels": str((MAX_SIDE_PIXELS + 128) ** 2)}
+# Recordings in these formats can be cut anywhere and joined end to end, clock and all.
+_BROADCAST_FORMATS = ("mpegts", "mpeg")
+_CLOCK_JUMP_SECONDS = 10
+_FALLBACK_FPS = 25
+
+
+class Demuxer:
+    """The main video stream of a file. Times are in ticks of `tick_seconds`."""
+
+    def __init__(self, data: SourceBytes) -> None:
+        self.data = data
+        self._open()
+        self.format = self.container.format.name.split(",")[0]
+        assert self.stream.time_base
+        self.tick_seconds = self.stream.time_base
+        self.fps = float(self.stream.guessed_rate or self.stream.average_rate or _FALLBACK_FPS)
+        self.frame_ticks = max(1, round(1 / (self.fps * self.tick_seconds)))
+        if self.format == "mov":
+            structure.check_mp4_index(data)
+
+    def _open(self) -> None:
+        self.data.seek(0)
+        try:
+            self.container = av.open(
+                self.data, "r", options=DECODER_OPTIONS | _OPEN_OPTIONS, metadata_errors="replace"
+            )
+        except av.FFmpegError as error:
+            raise structure.why_unreadable(self.data) from error
+        streams = self.container.streams
+        videos = [stream for stream in streams.video if not stream.disposition & Disposition.attached_pic]
+        if not videos and streams.audio:
+            raise BadSource("The file holds audio only. Expected a video stream.")
+        if not videos:
+            raise structure.why_unreadable(self.data)
+        best = streams.best("video")
+        self.stream = next((stream for stream in videos if stream is best), videos[0])
+        codec = self.stream.codec_context
+        if codec is None:
+            raise BadSource("The video's codec is not supported. Convert it to H.264.")
+        check_size((codec.height, codec.width))
+        codec.options = dict(DECODER_OPTIONS)
+        codec.thread_count = 1  # files and chunks are decoded side by side instead
+        self._is_unread = True
+
+    @cached_property
+    def can_jump(self) -> bool:
+        """Whether packets carry the same times after a jump as they do when read from the start."""
+        index = self.stream.index_entries
+        if self.format == "mov":
+            # FFmpeg loses its place in an edit list that has several parts.
+            return sum(not hidden for hidden, _ in groupby(entry.is_discard for entry in index)) == 1
+        if self.format == "avi":
+            return len(index) > 0 and index[len(index) - 1].timestamp + 1 >= self.stream.frames > 0
+        return self.format == "matroska"
+
+    def packets(self, near: int | None = None) -> Iterator[av.Packet]:
+        """Yield packets in decoding order, from the start or from a key frame on either side of `near`."""
+        jumps = near is not None and self.can_jump
+        if jumps:
+            try:
+                self.container.seek(near, stream=self.stream)
+            except av.FFmpegError:
+                return
+        elif not self._is_unread:
+            self.container.close()
+            self._open()
+        self._is_unread = False
+
+        packets = self._read()
+        is_broadcast = self.format in _BROADCAST_FORMATS
+        is_started = near is None and not is_broadcast
+        for packet in self._splice(packets) if is_broadcast else packets:
+            if not is_started and packet.is_keyframe:
+                is_started = jumps or near is None or (packet.pts or 0) >= near
+            if is_started:
+                yield packet
+
+    def _read(self) -> Iterator[av.Packet]:
+        first = last = None
+        count = stop = 0
+        for packet in self.container.demux(self.stream):
+            self.data.raise_fault()
+            if not packet.size:
+                continue
+            if packet.is_corrupt and self.format not in _BROADCAST_FORMATS:
+                raise truncated("it ends in the middle of a frame")
+            if first is None:
+                first = packet
+            last, count = packet, count + 1
+            stop = max(stop, (packet.pts or 0) + (packet.duration or self.frame_ticks))
+            yield packet
+        self.data.raise_fault()
+        if first is not None and last is not None:
+            self._check_end(first, last, count, stop)
+
+    def _check_end(self, first: av.Packet, last: av.Packet, count: int, stop: int) -> None:
+        index = self.stream.index_entries
+        if self.format == "mov":
+            if any(entry.pos + entry.size > self.data.size for entry in index):
+                raise truncated("its index lists frames beyond its end")
+        elif self.format == "avi":
+            found = (last.dts or 0) + 1
+            if found < self.stream.frames and structure.avi_is_short(self.data):
+                raise truncated(f"it ends after {found} of {self.stream.frames} frames")
+            listed = sum(entry.size > 0 and entry.timestamp >= (first.dts or 0) for entry in index)
+            if count < listed:
+                raise damaged(f"{listed - count} of the frames in its index are missing")
+        elif self.format == "matroska":
+            is_short = structure.check_matroska(self.data, from_byte=first.pos or 0)
+            found_seconds = float(stop * self.tick_seconds)
+            promised_seconds = (self.container.duration or 0) / av.time_base
+            if is_short and found_seconds + 0.5 / self.fps < promised_seconds:
+                raise truncated(f"it ends after {found_seconds:.2f} of {promised_seconds:.2f} seconds")
+
+    def _splice(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """Carry the clock across joins, and tell a join from lost data: both get packets flagged."""
+        offset = since_flag = 0
+        previous, was_flagged = None, False
+        for packet in packets:
+            since_flag = 0 if packet.is_corrupt else since_flag + 1
+            was_flagged = packet.is_corrupt or (was_flagged and since_flag <= 3)
+            if packet.dts is not None and packet.pts is not None:
+                if previous is not None:
+                    step = packet.dts + offset - previous
+                    nominal = packet.duration or self.frame_ticks
+                    if step < 0 or step * self.tick_seconds > _CLOCK_JUMP_SECONDS:
+                        offset += nominal - step
+                    elif was_flagged and step > 1.5 * nominal:
+                        raise damaged(f"frames are missing near byte {packet.pos}")
+                packet.pts += offset
+                packet.dts = previous = packet.dts + offset
+            yield packet
+
+
+@contextmanager
+def open_demuxer(source: Source) -> Iterator[Demuxer]:
+    with open_bytes(source) as data:
+        demuxer = Demuxer(data)
+        try:
+            yield demuxer
+        finally:
+            demuxer.container.close()

@@ -1,0 +1,65 @@
+"""Folders of frames, read as video."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import PurePosixPath
+
+import numpy as np
+from av import VideoFrame
+from PIL import Image, ImageOps
+
+from actionrec.errors import BadSource
+from actionrec.media.frame import Display, Frame, check_size
+
+IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+
+
+def frame_order(names: Iterable[str]) -> list[str]:
+    """Pick the images among a folder's entries and put them in natural order, so that 2 precedes 10."""
+
+    def is_image(name: str) -> bool:
+        path = PurePosixPath(name)
+        return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+
+    def natural(name: str) -> tuple[list[int | str], str]:
+        parts = re.split(r"([0-9]+)", name.casefold())
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+    return sorted(filter(is_image, names), key=natural)
+
+
+def decode_images(
+    images: Sequence[Callable[[], bytes]], *, fps: float, start_seconds: float = 0.0
+) -> Iterator[Frame]:
+    """Yield a frame for each image, beginning with the one on screen at `start_seconds`.
+
+    The first image sets the size. Any other is read, and may raise BadSource, only when it is converted.
+    """
+    if not images:
+        raise BadSource(f"The folder holds no frames. Expected {', '.join(sorted(IMAGE_SUFFIXES))} files.")
+    first = _decode(images[0], 0)
+    display = Display((first.height, first.width))
+    start = round(min(max(start_seconds, 0) * fps, len(images) - 1))
+    if start and start / fps > start_seconds:
+        start -= 1
+    for index in range(start, len(images)):
+        picture = cache(partial(_decode, images[index], index)) if index else lambda: first
+        yield Frame(index / fps, 1 / fps, display, picture)
+
+
+def _decode(read: Callable[[], bytes], index: int) -> VideoFrame:
+    data = read()
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        check_size((image.height, image.width))
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I;16"):  # Pillow would clip these to 255
+            return VideoFrame.from_ndarray((np.asarray(image) >> 8).astype(np.uint8), "gray")
+        return VideoFrame.from_ndarray(np.asarray(image.convert("RGB")), "rgb24")
+    except Image.UnidentifiedImageError as error:
+        raise BadSource(f"Frame {index + 1} is not an image ({len(data)} bytes). Export it again.") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BadSource(f"Frame {index + 1} cannot be decoded ({error}). Export it again.") from error
