@@ -1,5 +1,6 @@
 """The one table that every layout becomes."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,7 @@ class Clip:
     split: Split | None = None
     start_seconds: float | None = None
     stop_seconds: float | None = None
+    """Exclusive. None is the end of the file."""
     fps: float | None = None
     """The rate of an input that carries no clock."""
     subsets: tuple[str, ...] = ()
@@ -42,3 +44,25 @@ class Dataset:
     """A test clip with no history counts as wrong instead of being left out, as in EPIC-100."""
     notes: list[str] = field(default_factory=list)
     """What the user should hear, such as how much of a download is missing."""
+
+
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validate": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+def labels_of(clips: list[Clip]) -> list[str]:
+    return sorted({clip.label for clip in clips})
+
+
+def span(clip: Clip) -> tuple[float, float]:
+    """The clip's start and stop in seconds; a clip that runs to the end of its file stops at infinity."""
+    return clip.start_seconds or 0.0, math.inf if clip.stop_seconds is None else clip.stop_seconds

@@ -9,9 +9,11 @@ from actionrec.recipe.section import Section
 
 class DataSettings(Section):
     format: str = "auto"
-    """The layout of DATA. `auto` reads a file as a CSV and a folder as class folders."""
+    """The layout of DATA. `auto` reads a file as a CSV, and a folder as a public data set or class folders."""
     split: str | None = None
     """Which official split of a public data set to use. The default is its first."""
+    scenario: Literal["d1", "d2", "d3", "d4"] | None = None
+    """Use only this KTH scenario. The default is all four."""
     val_fraction: float = Field(0.15, ge=0, lt=1)
     """The share of training clips held out for validation, when DATA names none."""
     test_fraction: float = Field(0.2, ge=0, lt=1)

@@ -1,0 +1,191 @@
+"""A CSV of clips, as spreadsheets save it."""
+
+import csv
+import difflib
+import io
+import itertools
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
+from actionrec.datasets.text import examples, read_text
+from actionrec.errors import ActionrecError, unknown_name
+from actionrec.store import files
+
+NUMERIC = ("start_seconds", "stop_seconds", "fps")
+COLUMNS = ("path", "label", "group", "split", *NUMERIC)
+HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"endseconds": "stop_seconds"}
+HEADER_WITHIN_ROWS = 50
+MAX_NUMBER = 1e7  # 115 days, in seconds; beyond it lie epoch times
+
+DECIMAL = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+GROUPED = re.compile(r"[1-9]\d{0,2}([.,'’\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
+
+
+def parse_number(text: str, *, decimal_mark: str = ".") -> float:
+    """Read `1.5`, `1,5` or `1,234.5`. `decimal_mark` is the file's habit, which settles `1,234`."""
+    if grouped := GROUPED.fullmatch(text):
+        if not DECIMAL.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        elif grouped[1] != decimal_mark:
+            whole, decimal = text.replace(grouped[1], ""), text.replace(grouped[1], decimal_mark)
+            raise ValueError(f"is ambiguous. Write {whole} or {decimal}")
+    if not DECIMAL.fullmatch(text):
+        raise ValueError("is not a number of zero or more. Write it like 12.5, or a time like 00:01:02.50")
+    return float(text.replace(",", "."))
+
+
+def parse_seconds(text: str, *, decimal_mark: str = ".") -> float:
+    """Read a number of seconds, `HH:MM:SS.ff` or `MM:SS.ff`."""
+    if not (clock := CLOCK.fullmatch(text)):
+        return parse_number(text, decimal_mark=decimal_mark)
+    whole = int(clock[1] or 0) * 3600 + int(clock[2]) * 60
+    # Rounded so that 00:01:00.14 is the very same float as 60.14.
+    return round(whole + float(clock[3].replace(",", ".")), 9)
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Rows with their numbers, as a spreadsheet counts them."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    number = 0
+    try:
+        for number, cells in enumerate(reader, start=1):
+            yield number, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise ValueError(f"row {number + 1}: {error}. Is a quotation mark left open?") from None
+
+
+def _squash(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def _find_header(text: str, required: tuple[str, ...]) -> tuple[str, int, list[str]]:
+    """The delimiter, and the number and cells of the first row that names the required columns."""
+    for delimiter in ",;\t|":
+        for number, cells in itertools.islice(_rows(text[:100_000], delimiter), HEADER_WITHIN_ROWS):
+            if set(required) <= set(map(_squash, cells)):
+                return delimiter, number, cells
+    first = text.strip()[:80].partition("\n")[0].strip()
+    raise ValueError(
+        f"no header row with the columns {' and '.join(required)} was found. "
+        + (f"The file starts with {first!r}. " if first else "The file is empty. ")
+        + f"Name its columns; those that are read are {', '.join(COLUMNS)}."
+    )
+
+
+def _columns(header: list[str], number: int) -> dict[str, int]:
+    """The position of each column that is read."""
+    found: dict[str, int] = {}
+    for position, heading in enumerate(header):
+        if (column := HEADINGS.get(_squash(heading))) and found.setdefault(column, position) != position:
+            raise ValueError(f"row {number}: two columns are called {column}. Keep one.")
+    # Ignoring one of these would train on whole files, or on leaking splits, without a word.
+    for heading in header:
+        name = _squash(heading)
+        if name in HEADINGS:
+            continue
+        meant = [HEADINGS[near] for near in difflib.get_close_matches(name, HEADINGS, n=1, cutoff=0.8)]
+        if timed := re.fullmatch(r"(?:time)?(start|begin|stop|end)(time|frame|sec|ms|s$|$).*", name):
+            meant = ["start_seconds" if timed[1] in ("start", "begin") else "stop_seconds"]
+        if meant and meant[0] not in found:
+            raise ValueError(
+                f"row {number}: the column {heading!r} is not one that is read. "
+                f"If it holds {meant[0]}, call it that; otherwise remove it."
+            )
+    return found
+
+
+def _resolve(path: str, folder: str) -> str:
+    if re.match(r"[A-Za-z]:[\\/]|\\\\", path):
+        raise ValueError(f"{path} is on a Windows drive. Write paths relative to the CSV's folder.")
+    if "://" in path and not files.is_remote(path):
+        raise ValueError(f"{path} is a URL. Only files and s3:// are read, so download it first.")
+    return files.join(folder, path.replace("\\", "/"))
+
+
+def _clip(row: dict[str, str], *, folder: str, decimal_mark: str, required: tuple[str, ...]) -> Clip:
+    for column in required:
+        if not row.get(column):
+            raise ValueError(f"the {column} is empty. Fill it in or delete the row.")
+    for column, cell in row.items():
+        if "\n" in cell or "\r" in cell or "\0" in cell:
+            raise ValueError(f"the {column} holds a line break or NUL. Is a quotation mark left open?")
+    numbers = {}
+    for column in NUMERIC:
+        if cell := row.get(column, ""):
+            parse = parse_number if column == "fps" else parse_seconds
+            try:
+                numbers[column] = parse(cell, decimal_mark=decimal_mark)
+            except ValueError as error:
+                raise ValueError(f"{column} {cell!r} {error}.") from None
+            if numbers[column] > MAX_NUMBER:
+                raise ValueError(f"{column} {cell!r} is over the limit of {MAX_NUMBER:,.0f}.")
+    start, stop, fps = map(numbers.get, NUMERIC)
+    if stop is not None and stop <= (start or 0):
+        raise ValueError(f"stop_seconds ({stop:g}) must be later than start_seconds ({start or 0:g}).")
+    if fps == 0:
+        raise ValueError("fps must be more than 0. Leave it empty for a video.")
+    split = row.get("split", "").lower()
+    if split and split not in SPLIT_NAMES:
+        raise ValueError(unknown_name("split", row["split"], set(SPLIT_NAMES.values())))
+    path = _resolve(row["path"], folder)
+    return Clip(
+        path, row.get("label", ""), row.get("group") or None, SPLIT_NAMES.get(split), start, stop, fps
+    )
+
+
+def _decimal_mark(rows: list[dict[str, str]], delimiter: str) -> str:
+    """The mark in the numbers that leave no doubt, or else the one that goes with the delimiter."""
+    cells = (row.get(column, "") for row in rows for column in NUMERIC)
+    plain = [cell for cell in cells if DECIMAL.fullmatch(cell) and not GROUPED.fullmatch(cell)]
+    for mark in ",.":
+        if any(mark in cell for cell in plain):
+            return mark
+    return "," if delimiter == ";" else "."
+
+
+def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[Clip], list[str]]:
+    """The clips, and the headings of the columns that were not read."""
+    delimiter, header_number, header = _find_header(text, required)
+    columns = _columns(header, header_number)
+    rows = {}
+    for number, cells in itertools.islice(_rows(text, delimiter), header_number, None):
+        if any(cells[len(header) :]):
+            raise ValueError(
+                f"row {number}: there are {len(cells)} cells, but the header has {len(header)}. "
+                f"Put quotation marks around a value that contains {delimiter!r}."
+            )
+        if any(cells) and cells != header:
+            rows[number] = {column: cells[at] for column, at in columns.items() if at < len(cells)}
+    if not rows:
+        raise ValueError("there is a header but no rows. Add a row for each clip.")
+    mark = _decimal_mark(list(rows.values()), delimiter)
+    clips = []
+    for number, row in rows.items():
+        try:
+            clips.append(_clip(row, folder=folder, decimal_mark=mark, required=required))
+        except ValueError as error:
+            raise ValueError(f"row {number}: {error}") from None
+    return clips, [heading for at, heading in enumerate(header) if heading and at not in columns.values()]
+
+
+def read_csv(uri: str, *, required: tuple[str, ...] = ("path", "label")) -> Dataset:
+    """Read the list without looking at the files that it names: ingest reports those that are missing."""
+    try:
+        rows, ignored = _parse(read_text(uri), folder=posixpath.dirname(uri), required=required)
+    except ValueError as error:
+        raise ActionrecError(f"{uri}: {error}") from None
+    clips = list(dict.fromkeys(rows))
+    labels = labels_of(clips)
+    notes = [f"These columns are not read: {examples(ignored, limit=8)}."] if ignored else []
+    if len(clips) < len(rows):
+        notes.append(f"Rows that repeat an earlier row are left out: {len(rows) - len(clips):,}.")
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[" ".join(label.casefold().split())].append(repr(label))
+    if alike := [" and ".join(spelt) for spelt in spellings.values() if len(spelt) > 1]:
+        notes.append(f"Labels that differ only in case or spacing are separate classes: {examples(alike)}.")
+    return Dataset(clips, labels, notes=notes)

@@ -1,0 +1,94 @@
+"""One listing of a folder, sorted into the things that can be clips and the rest."""
+
+import functools
+import posixpath
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from actionrec.errors import ActionrecError
+from actionrec.store import files
+
+ARRAY_SUFFIXES = (".skeleton", ".npy")
+
+
+class Source(NamedTuple):
+    """A video, a skeleton or feature file, or a folder of frames."""
+
+    uri: str
+    folders: tuple[str, ...]
+    """The folders between the root and the source."""
+    stem: str
+    frames: int = 0
+    """The number of images in a folder of frames; 0 for a file."""
+
+
+def _suffixes() -> tuple[set[str], set[str]]:
+    """Of files that are clips, and of frames. Imported late, so that reading a CSV loads no decoder."""
+    from actionrec.media.images import IMAGE_SUFFIXES
+    from actionrec.media.video import VIDEO_SUFFIXES
+
+    return {*VIDEO_SUFFIXES, *ARRAY_SUFFIXES}, set(IMAGE_SUFFIXES)
+
+
+def _is_hidden(parts: tuple[str, ...]) -> bool:
+    return any(part.startswith(".") or part in ("__MACOSX", "Thumbs.db", "desktop.ini") for part in parts)
+
+
+class Tree:
+    """The visible files under `root`. Listed once, since on S3 each look is a request."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._prefix = root.rstrip("/") + "/"
+        listed = (tuple(file.uri.removeprefix(self._prefix).split("/")) for file in files.list_files(root))
+        self.paths = [parts for parts in listed if not _is_hidden(parts)]
+        self.names = {parts[-1] for parts in self.paths}
+
+    def uri(self, parts: tuple[str, ...]) -> str:
+        return self._prefix + "/".join(parts) if parts else self.root
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        clip_suffixes, image_suffixes = _suffixes()
+        found = []
+        images: Counter[tuple[str, ...]] = Counter()
+        for parts in self.paths:
+            stem, suffix = posixpath.splitext(parts[-1])
+            if suffix.lower() in clip_suffixes:
+                found.append(Source(self.uri(parts), parts[:-1], stem))
+            elif suffix.lower() in image_suffixes and any(map(str.isdigit, stem)):
+                images[parts[:-1]] += 1
+        # Pictures beside or above videos are thumbnails, not frames.
+        homes = {source.folders for source in found}
+        taken = {folders[:depth] for folders in homes for depth in range(len(folders) + 1)}
+        taken |= {folders[:depth] for folders in images for depth in range(len(folders))}
+        for folders, count in images.items():
+            if folders not in taken:
+                uri = self.uri(folders)
+                found.append(Source(uri, folders[:-1], posixpath.basename(uri), count))
+        return sorted(found)
+
+    def unused(self, used: set[str]) -> list[str]:
+        """The relative paths of the files that neither are, nor lie directly in, one of the URIs `used`."""
+        return [
+            "/".join(parts)
+            for parts in self.paths
+            if self.uri(parts) not in used and self.uri(parts[:-1]) not in used
+        ]
+
+    def matching(self, wanted: Callable[[str], object]) -> list[str]:
+        """The files whose name is `wanted`."""
+        return [self.uri(parts) for parts in self.paths if wanted(parts[-1])]
+
+    def find(self, name: str) -> str:
+        """The file called `name` that is nearest to the root."""
+        found = sorted(self.matching(name.__eq__), key=lambda uri: uri.count("/"))
+        if not found:
+            raise ActionrecError(
+                f"{self.root} holds no {name}, which this layout needs. "
+                "Put the data set's annotation files anywhere under that folder."
+            )
+        if len(found) > 1 and found[0].count("/") == found[1].count("/"):
+            raise ActionrecError(f"Both {found[0]} and {found[1]} exist. Name the folder of one data set.")
+        return found[0]
