@@ -43,6 +43,11 @@ class Predictions:
         if self.scores.shape != expected:
             raise ValueError(f"Scores are {self.scores.shape}, not clips × horizons × classes {expected}.")
 
+    @property
+    def headline_seconds(self) -> float | None:
+        """The headline horizon, or None for recognition."""
+        return self.horizons_seconds[self.headline] if self.horizons_seconds else None
+
     @cached_property
     def truth(self) -> np.ndarray:
         """(N,) each clip's index into the labels, or -1 if the model lacks its class."""
@@ -58,6 +63,11 @@ class Predictions:
     def ranks(self) -> np.ndarray:
         """(N, H) how many classes are ahead of the true one, or `UNRANKED`."""
         return _ranks(self)
+
+    @cached_property
+    def by_horizon(self) -> dict[str, np.ndarray]:
+        """Each metric as (H,) values."""
+        return _by_horizon(self)
 
     @property
     def correct(self) -> np.ndarray:
@@ -99,18 +109,14 @@ class Result:
 
 def summarize(predictions: Predictions) -> dict[str, float]:
     """Every metric, under a name that MLflow accepts. Accuracies are in 0..1."""
-    by_horizon = _by_horizon(predictions)
+    by_horizon = predictions.by_horizon
     summary = {name: float(values[predictions.headline]) for name, values in by_horizon.items()}
     summary["count"] = len(predictions.correct)
     for step, seconds in enumerate(predictions.horizons_seconds):
-        summary |= {horizon_key(name, seconds): float(values[step]) for name, values in by_horizon.items()}
+        summary |= {f"{name}_at_{seconds:.2f}s": float(values[step]) for name, values in by_horizon.items()}
     for subset in per_subset(predictions):
         summary["top1_subset_" + re.sub(r"[^\w.-]", "_", subset.name)] = subset.top1
     return summary
-
-
-def horizon_key(metric: str, seconds: float) -> str:
-    return f"{metric}_at_{seconds:.2f}s"
 
 
 def wilson_interval(correct: int, count: int) -> tuple[float, float]:
@@ -169,12 +175,11 @@ def predictions_table(predictions: Predictions) -> pa.Table:
     }
     metadata = {"labels": json.dumps(labels)}
     if predictions.horizons_seconds:
-        metadata["horizon_seconds"] = str(predictions.horizons_seconds[predictions.headline])
+        metadata["horizon_seconds"] = str(predictions.headline_seconds)
     return pa.table(columns, metadata=metadata)
 
 
 def _by_horizon(predictions: Predictions) -> dict[str, np.ndarray]:
-    """Each metric as (H,) values."""
     dataset, ranks = predictions.dataset, predictions.ranks
     names = [clip.label for clip in dataset.clips]
     metrics = _accuracies(ranks, names, only=dataset.many_shot)
