@@ -62,7 +62,7 @@ def write_video(path: Path, script: Script, *, seed: Seed, fps: int = 12, size: 
         stream.width = stream.height = size
         stream.codec_context.thread_count = 1  # the bytes would otherwise depend on the number of cores
         for pixels in draw(joints, height=height, size=size, rng=rng):
-            planes = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+            planes = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420).view(np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
         container.mux(stream.encode())
     return path
