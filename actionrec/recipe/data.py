@@ -9,7 +9,7 @@ from actionrec.recipe.section import Section
 
 class DataSettings(Section):
     format: str = "auto"
-    """The layout of DATA. `auto` reads a file as a CSV, and a folder as a public data set or class folders."""
+    """The layout of DATA. `auto` reads a file as a CSV, a folder as a public layout or class folders."""
     split: str | None = None
     """Which official split of a public data set to use. The default is its first."""
     scenario: Literal["d1", "d2", "d3", "d4"] | None = None
