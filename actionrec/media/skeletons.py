@@ -1,0 +1,210 @@
+"""Skeleton files: NTU RGB+D's text format and NumPy arrays.
+
+A sequence is (T frames, persons, J joints, C coordinates) float32, with an absent person all zero.
+"""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+
+from actionrec.errors import BadSource
+
+NTU_JOINTS = 25
+_SPINE_MIDDLE = 1
+# The Kinect also reports furniture as people. These are the limits in STTFormer's preprocessing.
+_SHORT_TRACK_FRAMES = 11
+_UPRIGHT_WIDTH_TO_HEIGHT = 0.8
+_NOISY_FRACTION = 0.69754
+
+
+@dataclass
+class _Track:
+    """One body's (n, 25, 3) joints, laid out without gaps from frame `start`."""
+
+    start: int
+    joints: np.ndarray
+    motion: float
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.joints) - 1
+
+
+def read_ntu(data: bytes, *, copy_single_person: bool) -> np.ndarray:
+    """Read a `.skeleton` file as (T, 2, 25, 3): the two main people, in the frames where either appears.
+
+    The origin is the first person's mid-spine in their first frame. `copy_single_person` repeats a lone
+    person as the second, as STTFormer does on NTU-120.
+    """
+    tracks = _parse_tracks(data)
+    if not tracks:
+        raise BadSource("there is nobody in any frame")
+    sequence = _assign_persons(_denoise(tracks))
+    sequence = sequence[sequence.any(axis=(1, 2, 3))]
+    present = sequence.any(axis=(2, 3))
+    sequence[present] -= sequence[present[:, 0].argmax(), 0, _SPINE_MIDDLE]
+    if copy_single_person and not present[:, 1].any():
+        sequence[:, 1] = sequence[:, 0]
+    return sequence
+
+
+def _parse_tracks(data: bytes) -> list[_Track]:
+    lines = list(filter(str.strip, data.decode("utf-8-sig", errors="replace").splitlines()))
+    bodies, joint_lines = _find_bodies(lines)
+    if not bodies:
+        return []
+    try:
+        # Only x, y and z are used. Asking for the twelfth field too catches a line that was cut short.
+        fields = np.loadtxt(joint_lines, dtype=np.float32, usecols=(0, 1, 2, 11), comments=None)
+    except ValueError as error:
+        raise BadSource(f"truncated or damaged: a joint's line must hold 12 numbers ({error})") from error
+    joints = fields[:, :3].reshape(-1, NTU_JOINTS, 3)
+    finite = np.isfinite(joints).all(axis=(1, 2))
+
+    rows_by_id: dict[str, list[int]] = {}
+    for row in np.flatnonzero(finite).tolist():
+        rows_by_id.setdefault(bodies[row][1], []).append(row)
+    tracks = [_Track(bodies[rows[0]][0], joints[rows], _spread(joints[rows])) for rows in rows_by_id.values()]
+    return [track for track in tracks if track.joints.any()]
+
+
+def _find_bodies(lines: list[str]) -> tuple[list[tuple[int, str]], list[str]]:
+    """Each body's (frame, id), counting only frames that have bodies, and all their joints' lines."""
+    bodies: list[tuple[int, str]] = []
+    joint_lines: list[str] = []
+    frames = _count(lines, 0, "the number of frames")
+    at, occupied = 1, 0
+    for frame in range(1, frames + 1):
+        count = _count(lines, at, f"the number of bodies in frame {frame} of {frames}")
+        at += 1
+        for _ in range(count):
+            joints = _count(lines, at + 1, f"the number of joints in frame {frame} of {frames}")
+            if joints != NTU_JOINTS:
+                raise BadSource(f"a body in frame {frame} has {joints} joints, but NTU skeletons have 25")
+            bodies.append((occupied, lines[at].split(maxsplit=1)[0]))
+            joint_lines += lines[at + 2 : at + 2 + NTU_JOINTS]
+            at += 2 + NTU_JOINTS
+        occupied += count > 0
+    if at > len(lines):
+        raise BadSource("truncated: the file ends among the last body's joints")
+    if at < len(lines):
+        raise BadSource(f"damaged: the file goes on after the {frames} frames that its first line declares")
+    return bodies, joint_lines
+
+
+def _count(lines: list[str], at: int, what: str) -> int:
+    if at >= len(lines):
+        raise BadSource(f"truncated: the file ends before {what}")
+    text = lines[at].strip()
+    if not text.isdecimal() or len(text) > 9:
+        raise BadSource(f"not in NTU's .skeleton format: expected {what}, but found {text[:40]!r}")
+    return int(text)
+
+
+def _spread(joints: np.ndarray) -> float:
+    """What the NTU preprocessing calls motion: x, y and z variance over all joints and frames."""
+    return float(np.ascontiguousarray(joints.reshape(-1, 3).T, dtype=np.float64).var(axis=1).sum())
+
+
+def _denoise(tracks: list[_Track]) -> list[_Track]:
+    """Drop brief tracks and those mostly too wide to be a person, but never the last one."""
+    tracks = [track for track in tracks if len(track.joints) > _SHORT_TRACK_FRAMES] or [
+        max(tracks, key=lambda track: len(track.joints))
+    ]
+    kept = []
+    for index, track in enumerate(tracks):
+        if not kept and index == len(tracks) - 1:
+            return [track]
+        width, height = (np.ptp(track.joints[..., axis].astype(np.float64), axis=1) for axis in (0, 1))
+        noisy = width > _UPRIGHT_WIDTH_TO_HEIGHT * height
+        if noisy.mean() < _NOISY_FRACTION:
+            track.motion = min(track.motion, _spread(track.joints[~noisy]))
+            kept.append(track)
+    return kept
+
+
+def _assign_persons(tracks: list[_Track]) -> np.ndarray:
+    """Give each track, most motion first, to the first person whose span it does not overlap."""
+    sequence = np.zeros((max(track.end for track in tracks) + 1, 2, NTU_JOINTS, 3), np.float32)
+    spans: dict[int, tuple[int, int]] = {}
+    for track in sorted(tracks, key=lambda track: -track.motion):
+        for person in (0, 1):
+            start, end = spans.get(person, (track.start, track.start))
+            if min(end, track.end) <= max(start, track.start):
+                sequence[track.start : track.end + 1, person] = track.joints
+                spans[person] = min(start, track.start), max(end, track.end)
+                break
+    return sequence
+
+
+def read_array(data: bytes) -> np.ndarray:
+    """Read a `.npy` file of real numbers. Nothing is ever unpickled."""
+    if not data.startswith(np.lib.format.MAGIC_PREFIX):
+        found = "empty" if not data else "a .npz or zip archive" if data[:2] == b"PK" else "not a .npy file"
+        raise BadSource(f"{found}; expected one array, saved with numpy.save")
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:  # NumPy evaluates the header as a Python literal, which can fail in many ways
+        if "allow_pickle" in str(error):
+            raise BadSource(
+                "holds pickled Python objects, such as a dict or ragged lists; save one array of numbers"
+            ) from error
+        raise BadSource(f"truncated or damaged .npy file ({str(error)[:200]})") from error
+    if array.dtype.kind not in "biuf":
+        raise BadSource(f"holds values of type {array.dtype}; expected real numbers")
+    return array
+
+
+def as_skeletons(array: np.ndarray, *, persons: int) -> np.ndarray:
+    """Turn a user's T×J×C or T×persons×J×C array into (T, `persons`, J, C), keeping every frame.
+
+    A person who is all NaN or zero in a frame is absent from it. Of too many people, those who move most
+    stay, in their original order.
+    """
+    _check_shape(array.shape)
+    with np.errstate(over="ignore"):
+        sequence = (array if array.ndim == 4 else array[:, None]).astype(np.float32)
+    seen = np.isfinite(sequence).all(axis=3)  # (T, P, J)
+    sequence[~seen] = 0
+    present = sequence.any(axis=(2, 3))  # (T, P)
+
+    people = []
+    for person in np.flatnonzero(present.any(axis=0)):
+        frames = np.flatnonzero(present[:, person])
+        people.append((frames, _fill_joints(sequence[frames, person], seen[frames, person], frames)))
+    if not people:
+        raise BadSource("there is nobody in any frame: every joint is zero or NaN")
+
+    # Summed over frames, so that a detection that flickers briefly does not outrank someone who stays.
+    activity = [
+        (len(joints) * joints.var(axis=0, dtype=np.float64).sum(), len(joints)) for _, joints in people
+    ]
+    kept = sorted(range(len(people)), key=activity.__getitem__, reverse=True)[:persons]
+    result = np.zeros((len(sequence), persons, *sequence.shape[2:]), np.float32)
+    for slot, index in enumerate(sorted(kept)):
+        frames, joints = people[index]
+        result[frames, slot] = joints
+    return result
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    expected = "expected frames×joints×C or frames×persons×joints×C, with C = 2 or 3 coordinates"
+    if len(shape) not in (3, 4) or shape[-1] not in (2, 3) or 0 in shape:
+        hint = "; drop any confidence column" if len(shape) in (3, 4) and shape[-1] == 4 else ""
+        raise BadSource(f"the array's shape is {shape}; {expected}{hint}")
+    # Many tools save C×T×J×persons, which would pass for three frames of a crowd.
+    if len(shape) == 4 and shape[1] > 8 and min(shape[0], shape[2]) <= 3:
+        raise BadSource(f"the array's shape is {shape}, so its axes seem to be in another order; {expected}")
+
+
+def _fill_joints(joints: np.ndarray, seen: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """Interpolate one person's missing (n, J, C) joints in time. One never seen follows the others' mean."""
+    ever = seen.any(axis=0)
+    for joint in np.flatnonzero(ever & ~seen.all(axis=0)):
+        known = seen[:, joint]
+        for values in joints[:, joint].T:
+            values[~known] = np.interp(frames[~known], frames[known], values[known])
+    if not ever.all():
+        joints[:, ~ever] = joints[:, ever].mean(axis=1, keepdims=True, dtype=np.float64)
+    return joints
