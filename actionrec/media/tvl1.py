@@ -1,85 +1,96 @@
-"""TV-L1 optical flow (Zach, Pock and Bischof, 2007), solved from coarse to fine."""
+"""TV-L1 optical flow (Zach, Pock and Bischof, 2007), with the median filter of Wedel et al. (2009).
 
-from typing import Any
+This half builds pyramids and walks them from coarse to fine. OpenCV resizes and warps; the solver is in
+`tvl1_kernels`.
+"""
 
 import cv2
 import numpy as np
 
-from actionrec.media import tvl1_kernels as kernels
-from actionrec.media.tvl1_kernels import MARGIN
+from actionrec.media.tvl1_kernels import MARGIN, PLANES, RADIUS, THETA, UX, VY, WARPED, U, V, refine
 
-S: dict[str, Any] = dict(
-    lam=0.3, theta=0.3, tau=0.25, sched=((1, 10), (2, 12), (4, 15)), minside=8, hp=0.0, hps=2.0, edge=0.0,
-    interp=cv2.INTER_LINEAR, blur=0.0, down=0, scale=0.5, keep=0, lamc=1.0, floor=0.0,
-)
+# The costly fine levels are far apart and warp once. Large motion is found on the cheap ones, which are
+# close together and warp more often.
+FIRST_SCALE, SCALE = 0.5, 0.7
+FINE_LEVELS = 2
+FINE_WARPS, WARPS, COARSEST_WARPS = 1, 2, 4
+MIN_SIDE = 8
+BLUR_SIGMA = 0.85
+
+_LINE = 16  # floats in a cache line, and in the widest vector
 
 
-def _planes(count, height, width):
-    stride = -(-(width + 2 * MARGIN) // 16) * 16
-    size = count * (height + 2 * MARGIN) * stride
-    memory = np.zeros(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    planes = memory[start : start + size].reshape(count, -1, stride)
-    return planes, planes[:, MARGIN:-MARGIN, MARGIN : MARGIN + width], planes.reshape(count, -1)
+Pyramid = list[tuple[np.ndarray, np.ndarray]]  # from fine to coarse: a padded plane, and the image inside it
 
 
 class TVL1:
-    def __init__(self):
-        self.work = {}
+    """Holds the working memory of the latest frame size. No value in it carries over to the next pair."""
 
-    def prepare(self, grey):
-        image = grey.astype(np.float32)
-        levels = []
+    def __init__(self) -> None:
+        self._solvers: list[_Solver] = []
+
+    def prepare(self, grey: np.ndarray) -> Pyramid:
+        pyramid: Pyramid = []
+        image = grey
         while True:
-            h, w = image.shape
-            planes, view, flat = _planes(2, h, w)
-            view[0] = cv2.GaussianBlur(image, (3, 3), S["blur"]) if S["blur"] else image
-            size = (max(round(w * S["scale"]), 1), max(round(h * S["scale"]), 1))
-            if S["down"]:
-                small = cv2.resize(cv2.GaussianBlur(image, (3, 3), S["down"]), size)
-            else:
-                small = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-            if S["hp"]:
-                view[0] -= S["hp"] * cv2.GaussianBlur(image, (0, 0), S["hps"])
-            view[1] = S["theta"]
-            if S["edge"]:
-                g = cv2.magnitude(cv2.Sobel(image, -1, 1, 0), cv2.Sobel(image, -1, 0, 1)) / 8
-                view[1] *= S["floor"] + (1 - S["floor"]) / (1 + S["edge"] * g)
-            kernels.fill_margin(planes[:1], w)
-            levels.append((view[0], flat[0], flat[1]))
-            if min(size) < S["minside"]:
-                return levels
-            image = small
+            height, width = image.shape
+            spare = _stride(width) - MARGIN - width
+            padded = cv2.copyMakeBorder(image, MARGIN, MARGIN, MARGIN, spare, cv2.BORDER_REPLICATE)
+            padded = padded.astype(np.float32, copy=False)
+            scale = SCALE if pyramid else FIRST_SCALE
+            pyramid.append((padded, _inside(padded, width)))
+            size = round(width * scale), round(height * scale)
+            if min(size) < MIN_SIDE:
+                return pyramid
+            image = cv2.resize(_inside(cv2.GaussianBlur(padded, (3, 3), BLUR_SIGMA), width), size)
 
-    def between(self, first, second):
-        previous = None
-        for level in reversed(range(len(first))):
-            view0, flat0, radius = first[level]
-            h, w = view0.shape
-            if (h, w) not in self.work:
-                self.work[h, w] = (*_planes(11, h, w), np.mgrid[:h, :w].astype(np.float32))
-            planes, view, flat, grid = self.work[h, w]
-            stride = planes.shape[2]
-            flat[:6] = 0
-            if previous is not None:
-                cv2.resize(previous[0] * (w / previous.shape[2]), (w, h), view[0])
-                cv2.resize(previous[1] * (h / previous.shape[1]), (w, h), view[1])
-                if S["keep"]:
-                    for c in range(2, 6):
-                        cv2.resize(previous[c] * S["keep"], (w, h), view[c])
-            warps, iterations = S["sched"][min(level, len(S["sched"]) - 1)]
-            limit = np.float32(S["lam"] * S["theta"] * S["lamc"] ** min(level, 3))
-            for _ in range(warps):
-                kernels.fill_margin(planes[:2], w)
-                x, y = grid[1] + view[0], grid[0] + view[1]
-                flat[9] = 1e6
-                cv2.remap(second[level][0], x, y, S["interp"], view[9], cv2.BORDER_REPLICATE)
-                view[9][(x < -0.5) | (y < -0.5) | (x > w - 0.5) | (y > h - 0.5)] = 3e6
-                kernels.linearise(flat0, flat[9], flat[:2], flat[6:9], stride)
-                kernels.iterate(flat[:2], flat[2:6], flat[6:9], radius, stride, iterations, limit, np.float32(S["tau"]))
-                kernels.fill_margin(planes[:2], w)
-                for c in range(2):
-                    kernels.median(flat[c], flat[10], 1)
-                    kernels.median(flat[10], flat[c], stride)
-            previous = view
-        return cv2.merge([previous[0], previous[1]])
+    def between(self, first: Pyramid, second: Pyramid) -> np.ndarray:
+        if not self._solvers or self._solvers[0].shape != first[0][1].shape:
+            self._solvers = [_Solver(*image.shape) for _, image in first]
+        coarser = None
+        for level, solver in reversed(list(enumerate(self._solvers))):
+            solver.start_from(coarser)
+            warps = FINE_WARPS if level < FINE_LEVELS else WARPS
+            for _ in range(warps if coarser else COARSEST_WARPS):
+                solver.warp(first[level][0], second[level][1])
+            coarser = solver
+        return cv2.merge([self._solvers[0].u, self._solvers[0].v])
+
+
+class _Solver:
+    """The working memory of one pyramid level."""
+
+    def __init__(self, height: int, width: int) -> None:
+        self.shape = height, width
+        size = PLANES * (height + 2 * MARGIN) * _stride(width)
+        memory = np.zeros(size + _LINE, np.float32)
+        aligned = -(memory.ctypes.data // memory.itemsize) % _LINE
+        self._work = memory[aligned : aligned + size].reshape(PLANES, -1)
+        planes = _inside(self._work.reshape(PLANES, -1, _stride(width)), width)
+        planes[RADIUS] = THETA
+        self.u, self.v, self._warped = planes[U], planes[V], planes[WARPED]
+
+    def start_from(self, coarser: "_Solver | None") -> None:
+        """Take over the flow of the level above, using it up, or start from rest."""
+        self._work[UX : VY + 1] = 0
+        if coarser is None:
+            self._work[U : V + 1] = 0
+            return
+        for axis, small, large in ((1, coarser.u, self.u), (0, coarser.v, self.v)):
+            small *= large.shape[axis] / small.shape[axis]
+            cv2.resize(small, self.shape[::-1], large)
+
+    def warp(self, padded_first: np.ndarray, second: np.ndarray) -> None:
+        """Pull `second` back by the flow so far, and solve for the motion that remains."""
+        flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
+        cv2.remap(second, self.u, self.v, flags, self._warped, cv2.BORDER_REPLICATE)
+        refine(self._work, padded_first.ravel(), *self.shape, padded_first.shape[1])
+
+
+def _stride(width: int) -> int:
+    """The length of a padded row: whole cache lines."""
+    return -(-(width + 2 * MARGIN) // _LINE) * _LINE
+
+
+def _inside(padded: np.ndarray, width: int) -> np.ndarray:
+    return padded[..., MARGIN:-MARGIN, MARGIN : MARGIN + width]
