@@ -25,6 +25,7 @@ DECODER_OPTIONS = {"max_pixels": str((MAX_SIDE_PIXELS + 128) ** 2)}
 # Recordings in these formats can be cut anywhere and joined end to end, clock and all.
 _BROADCAST_FORMATS = ("mpegts", "mpeg")
 _CLOCK_JUMP_SECONDS = 10
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _FALLBACK_FPS = 25
 
 
@@ -90,7 +91,7 @@ class Demuxer:
             self._open()
         self._is_unread = False
 
-        packets = self._read()
+        packets = self._read(is_whole=not jumps)
         is_broadcast = self.format in _BROADCAST_FORMATS
         is_started = near is None and not is_broadcast
         for packet in self._splice(packets) if is_broadcast else packets:
@@ -99,25 +100,26 @@ class Demuxer:
             if is_started:
                 yield packet
 
-    def _read(self) -> Iterator[av.Packet]:
-        first = last = None
-        count = stop = 0
+    def _read(self, *, is_whole: bool) -> Iterator[av.Packet]:
+        last = None
+        count = stop = from_byte = 0
         for packet in self.container.demux(self.stream):
             self.data.raise_fault()
             if not packet.size:
                 continue
             if packet.is_corrupt and self.format not in _BROADCAST_FORMATS:
                 raise truncated("it ends in the middle of a frame")
-            if first is None:
-                first = packet
+            if last is None and not is_whole:
+                from_byte = packet.pos or 0
             last, count = packet, count + 1
             stop = max(stop, (packet.pts or 0) + (packet.duration or self.frame_ticks))
             yield packet
         self.data.raise_fault()
-        if first is not None and last is not None:
-            self._check_end(first, last, count, stop)
+        if last is not None:
+            self._check_end(last, from_byte=from_byte, count=count, stop=stop)
 
-    def _check_end(self, first: av.Packet, last: av.Packet, count: int, stop: int) -> None:
+    def _check_end(self, last: av.Packet, *, from_byte: int, count: int, stop: int) -> None:
+        """Check the `count` packets read since `from_byte`, which reach tick `stop`, against the file."""
         index = self.stream.index_entries
         if self.format == "mov":
             if any(entry.pos + entry.size > self.data.size for entry in index):
@@ -126,11 +128,16 @@ class Demuxer:
             found = (last.dts or 0) + 1
             if found < self.stream.frames and structure.avi_is_short(self.data):
                 raise truncated(f"it ends after {found} of {self.stream.frames} frames")
-            listed = sum(entry.size > 0 and entry.timestamp >= (first.dts or 0) for entry in index)
+            # An index entry points at the 8-byte header before its packet.
+            listed = sum(entry.size > 0 and entry.pos + 8 >= from_byte for entry in index)
             if count < listed:
                 raise damaged(f"{listed - count} of the frames in its index are missing")
+        elif self.format == "mpegts":
+            lengths = self.data.size, self.data.size - (last.pos or 0)
+            if all(length % cell for length in lengths for cell in _TRANSPORT_PACKET_BYTES):
+                raise truncated("it ends in the middle of a transport packet")
         elif self.format == "matroska":
-            is_short = structure.check_matroska(self.data, from_byte=first.pos or 0)
+            is_short = structure.check_matroska(self.data, from_byte=from_byte)
             found_seconds = float(stop * self.tick_seconds)
             promised_seconds = (self.container.duration or 0) / av.time_base
             if is_short and found_seconds + 0.5 / self.fps < promised_seconds:

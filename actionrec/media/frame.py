@@ -1,5 +1,6 @@
 """A decoded frame and its conversions. Sizes are (height, width)."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -7,9 +8,10 @@ import cv2
 import numpy as np
 import simplejpeg
 from av import VideoFrame
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from actionrec.errors import BadSource
+from actionrec.media.colour import HDR_CURVES, LUMA_WEIGHTS, Planes, jpeg_colours, tone_map
 
 Size = tuple[int, int]
 
@@ -41,34 +43,55 @@ class Display:
     transpose: bool = False
     flip_rows: bool = False
     flip_columns: bool = False
-    _scalers: dict[tuple[str, Size], VideoReformatter] = field(default_factory=dict, repr=False)
+    _scalers: dict[tuple[str, Size], VideoReformatter] = field(default_factory=lambda: defaultdict(VideoReformatter))
 
-    def scale(self, picture: VideoFrame, size: Size | None, layout: str) -> VideoFrame:
-        """Give full-range pixels in `layout` that will measure `size` once they are upright."""
-        size = size or self.size
+    def rgb(self, picture: VideoFrame, size: Size) -> np.ndarray:
+        return self._upright(self._stored_rgb(picture, size))
+
+    def planes(self, picture: VideoFrame, size: Size) -> Planes:
+        """Full-range BT.601 4:2:0. The planes may be views of `picture`."""
+        if picture.color_trc in HDR_CURVES:
+            picture = VideoFrame.from_ndarray(self._stored_rgb(picture, size), "rgb24")
+        layout = picture.format.name
+        if layout.startswith("yuv") and picture.colorspace in LUMA_WEIGHTS:
+            # Most pictures are 4:2:0 already, and then swscale has nothing to do but any resizing.
+            is_full_range = picture.color_range == ColorRange.JPEG or layout.startswith("yuvj")
+            layout = layout if layout == "yuvj420p" else "yuv420p"
+            scaled = self._scale(picture, size, layout, ColorRange.JPEG if is_full_range else picture.color_range)
+            planes = jpeg_colours(_views(scaled), picture.colorspace, is_full_range=is_full_range)
+        else:
+            planes = _views(self._scale(picture, size, "yuv420p", ColorRange.JPEG, Colorspace.ITU601))
+        return [self._upright(plane) for plane in planes]
+
+    def _stored_rgb(self, picture: VideoFrame, size: Size) -> np.ndarray:
+        pixels = self._scale(picture, size, "rgb24", ColorRange.JPEG).to_ndarray()
+        return tone_map(pixels, picture.color_trc) if picture.color_trc in HDR_CURVES else pixels
+
+    def _scale(
+        self, picture: VideoFrame, size: Size, layout: str, levels: int, colorspace: int | None = None
+    ) -> VideoFrame:
         height, width = size[::-1] if self.transpose else size
-        if (layout, size) not in self._scalers:
-            self._scalers[layout, size] = VideoReformatter()
         return self._scalers[layout, size].reformat(
             picture,
             width,
             height,
             layout,
+            dst_colorspace=colorspace,
+            interpolation=Interpolation.AREA,
             src_color_range=picture.color_range,
-            dst_color_range=ColorRange.JPEG,
-            dst_colorspace=Colorspace.ITU601 if layout == "yuv420p" else None,
+            dst_color_range=levels,
             threads=1,
         )
 
-    def upright(self, pixels: np.ndarray) -> np.ndarray:
+    def _upright(self, pixels: np.ndarray) -> np.ndarray:
         if self.transpose:
             pixels = cv2.transpose(pixels)
-        if self.flip_rows or self.flip_columns:
-            pixels = cv2.flip(pixels, self.flip_columns - 2 * (self.flip_rows and self.flip_columns))
-        return pixels
+        if self.flip_rows:
+            return cv2.flip(pixels, -1 if self.flip_columns else 0)
+        return cv2.flip(pixels, 1) if self.flip_columns else pixels
 
 
-def _planes(picture: VideoFrame) -> list[np.ndarray]:
+def _views(picture: VideoFrame) -> Planes:
     return [
         np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
         for plane in picture.planes
@@ -94,15 +117,17 @@ class Frame:
         return self._display.size
 
     def rgb(self, size: Size | None = None) -> np.ndarray:
-        """H×W×3 uint8."""
-        scaled = self._display.scale(self._picture(), size, "rgb24")
-        return np.ascontiguousarray(self._display.upright(scaled.to_ndarray()))
+        """H×W×3 uint8, the caller's to keep or change."""
+        return self._display.rgb(self._picture(), size or self.size).copy()
 
     def grey(self, size: Size | None = None) -> np.ndarray:
         """H×W uint8, from 0 for black to 255 for white."""
-        scaled = self._display.scale(self._picture(), size, "gray")
-        return self._display.upright(_planes(scaled)[0]).copy()
+        return self._display.planes(self._picture(), size or self.size)[0].copy()
 
     def jpeg(self, size: Size | None = None, *, quality: int) -> bytes:
-        scaled = self._display.scale(self._picture(), size, "yuv420p")
-        return simplejpeg.encode_jpeg_yuv_planes(*map(self._display.upright, _planes(scaled)), quality=quality)
+        y, u, v = self._display.planes(self._picture(), size or self.size)
+        height, width = y.shape
+        if height % 2 or width % 2:
+            # The encoder reads luma in whole 2×2 blocks, so it looks one pixel past an odd edge.
+            y = cv2.copyMakeBorder(y, 0, 1, 0, 1, cv2.BORDER_REPLICATE)[:height, :width]
+        return simplejpeg.encode_jpeg_yuv_planes(y, u, v, quality=quality)

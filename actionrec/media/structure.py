@@ -36,11 +36,14 @@ def why_unreadable(data: SourceBytes) -> BadSource:
 
 
 def check_mp4_index(data: SourceBytes) -> None:
-    """Refuse a file that ends inside a box that lists frames."""
-    position = 0
+    """Refuse a file that ends inside a box that lists frames, or has a hole between its fragments."""
+    position, is_fragmented = 0, False
     while len(head := data.read_at(position, 16)) >= 8:
         size = int.from_bytes(head[:4])
         size = int.from_bytes(head[8:]) if size == 1 else size
+        is_fragmented |= head[4:8] == b"moof"
+        if is_fragmented and not any(head[4:8]):
+            raise damaged(f"frames are missing after byte {position}")
         if size < 8:
             return
         position += size
