@@ -44,8 +44,10 @@ def jpeg_colours(planes: Planes, colorspace: int, *, is_full_range: bool) -> Pla
     else:
         # What chroma adds to luma, centred on 128 so that it fits in a byte.
         centre = 128 - 128 * (yu + yv)
-        share = cv2.resize(cv2.addWeighted(u, yu, v, yv, centre), y.shape[::-1])
-        y = cv2.addWeighted(y, yy, share, 1, y0 - centre)
+        share = cv2.addWeighted(u, yu, v, yv, centre)
+        # Times 257 writes each byte twice, which doubles the width several times faster than a resize.
+        share = (share * np.uint16(257)).view(np.uint8).repeat(2, axis=0)
+        y = cv2.addWeighted(y, yy, share[: y.shape[0], : y.shape[1]], 1, y0 - centre)
     return [y, cv2.addWeighted(u, uu, v, uv, u0), cv2.addWeighted(u, vu, v, vv, v0)]
 
 

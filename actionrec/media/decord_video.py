@@ -16,7 +16,7 @@ import numpy as np
 
 from actionrec.errors import BadSource
 from actionrec.media.demux import Demuxer
-from actionrec.media.pictures import Timed, has_display_times
+from actionrec.media.pictures import Timed
 
 _MOST_PIXEL_ERROR = 4  # mean, of 255: the two libraries round colours differently
 
@@ -56,7 +56,7 @@ def decord_pictures(demuxer: Demuxer, first: Timed) -> Iterator[Timed]:
 def _display_ticks(demuxer: Demuxer, *, origin: int) -> list[int]:
     if demuxer.format not in ("mov", "avi", "matroska"):
         raise _refusal(f"it loses frames in {demuxer.format} files")
-    if not has_display_times(demuxer) and demuxer.stream.codec_context.has_b_frames:
+    if not demuxer.has_display_times and demuxer.stream.codec_context.has_b_frames:
         raise _refusal("it misplaces the B-frames of an AVI")
     ticks = []
     for packet in demuxer.packets():
@@ -70,7 +70,7 @@ def _display_ticks(demuxer: Demuxer, *, origin: int) -> list[int]:
 
 
 def _tick(demuxer: Demuxer, packet: av.Packet) -> int:
-    tick = packet.pts if has_display_times(demuxer) else packet.dts
+    tick = demuxer.tick(packet)
     if tick is None:
         raise _refusal("a frame has no time")
     return tick

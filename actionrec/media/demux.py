@@ -36,10 +36,12 @@ class Demuxer:
         self.data = data
         self._open()
         self.format = self.container.format.name.split(",")[0]
+        # AVI and ASF time packets in decoding order only; their display times are FFmpeg's guesses.
+        self.has_display_times = self.format not in ("avi", "asf")
         assert self.stream.time_base
         self.tick_seconds = self.stream.time_base
         self.fps = float(self.stream.guessed_rate or self.stream.average_rate or _FALLBACK_FPS)
-        self.frame_ticks = max(1, round(1 / (self.fps * self.tick_seconds)))
+        self._frame_ticks = max(1, round(1 / (self.fps * self.tick_seconds)))
         if self.format == "mov":
             structure.check_mp4_index(data)
 
@@ -66,6 +68,13 @@ class Demuxer:
         codec.options = dict(DECODER_OPTIONS)
         codec.thread_count = 1  # files and chunks are decoded side by side instead
         self._is_unread = True
+
+    def tick(self, item: av.Packet | av.VideoFrame) -> int | None:
+        """A picture's `dts` is that of the packet which pushed it out: a fixed delay after its own."""
+        return item.pts if self.has_display_times else item.dts
+
+    def ticks_shown(self, item: av.Packet | av.VideoFrame) -> int:
+        return max(0, item.duration or 0) or self._frame_ticks
 
     @cached_property
     def can_jump(self) -> bool:
@@ -112,7 +121,7 @@ class Demuxer:
             if last is None and not is_whole:
                 from_byte = packet.pos or 0
             last, count = packet, count + 1
-            stop = max(stop, (packet.pts or 0) + (packet.duration or self.frame_ticks))
+            stop = max(stop, (packet.pts or 0) + self.ticks_shown(packet))
             yield packet
         self.data.raise_fault()
         if last is not None:
@@ -153,7 +162,7 @@ class Demuxer:
             if packet.dts is not None and packet.pts is not None:
                 if previous is not None:
                     step = packet.dts + offset - previous
-                    nominal = packet.duration or self.frame_ticks
+                    nominal = self.ticks_shown(packet)
                     if step < 0 or step * self.tick_seconds > _CLOCK_JUMP_SECONDS:
                         offset += nominal - step
                     elif was_flagged and step > 1.5 * nominal:

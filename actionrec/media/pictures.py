@@ -16,11 +16,6 @@ _COUNTED_CODECS = ("h264", "hevc")
 _MOST_HELD_BACK = 40  # a decoder holds at most 16 pictures for reordering
 
 
-def has_display_times(demuxer: Demuxer) -> bool:
-    """AVI and ASF time packets in decoding order only; their display times are FFmpeg's guesses."""
-    return demuxer.format not in ("avi", "asf")
-
-
 class _Ledger:
     """The display times of packets that have yet to come out of the decoder."""
 
@@ -48,19 +43,18 @@ class _Ledger:
 
 
 def decode_pictures(demuxer: Demuxer, packets: Iterable[av.Packet]) -> Iterator[Timed]:
-    by_pts = has_display_times(demuxer)
-    ledger = _Ledger() if by_pts and demuxer.stream.codec_context.name in _COUNTED_CODECS else None
+    is_counted = demuxer.has_display_times and demuxer.stream.codec_context.name in _COUNTED_CODECS
+    ledger = _Ledger() if is_counted else None
     following = 0
     for packet in chain(packets, [None]):
         if ledger and packet is not None:
             ledger.expect(packet)
         for picture in demuxer.stream.codec_context.decode(packet):
-            # `dts` is the time of the packet that pushed this picture out: a fixed delay after its own.
-            tick = picture.pts if by_pts else picture.dts
+            tick = demuxer.tick(picture)
             if tick is None or picture.interlaced_frame:  # each field may have a packet
                 ledger = None
             tick = following if tick is None else ledger.settle(tick) if ledger else tick
-            following = tick + (picture.duration or demuxer.frame_ticks)
+            following = tick + demuxer.ticks_shown(picture)
             yield tick, picture
     if ledger and ledger.is_started and ledger.waiting:
         raise damaged(f"{len(ledger.waiting)} frames cannot be decoded")
@@ -78,7 +72,7 @@ def pictures_from(demuxer: Demuxer, tick: int, *, origin: int) -> Iterator[Timed
             found = next((timed for timed in pictures if timed[0] > tick or timed[1].key_frame), None)
         except av.FFmpegError:
             found = None  # if this is damage, it is met again on the way from further back
-        if found and origin <= found[0] <= tick and (has_display_times(demuxer) or found[1].dts is not None):
+        if found and origin <= found[0] <= tick and demuxer.tick(found[1]) is not None:
             return chain([found], pictures)
         margin = max(step, 4 * margin)
     return decode_pictures(demuxer, demuxer.packets())

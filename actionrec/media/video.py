@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
@@ -13,7 +13,7 @@ from actionrec.errors import ActionrecError, BadSource, unknown_name
 from actionrec.media.byte_source import Source
 from actionrec.media.demux import Demuxer, open_demuxer
 from actionrec.media.frame import Display, Frame, Size, check_size
-from actionrec.media.pictures import Timed, decode_pictures, has_display_times, pictures_from
+from actionrec.media.pictures import Timed, decode_pictures, pictures_from
 from actionrec.media.structure import damaged
 
 VIDEO_SUFFIXES = frozenset(
@@ -37,14 +37,13 @@ class VideoInfo:
 def probe_video(source: Source) -> VideoInfo:
     """Measure a video from its packets and first frame. Raise BadSource if it is unusable."""
     with open_demuxer(source) as demuxer:
-        by_pts = has_display_times(demuxer)
-        spans = _Spans(demuxer, by_pts=by_pts)
+        spans = _Spans(demuxer)
         packets = map(spans.add, demuxer.packets())
         origin, picture = _first(decode_pictures(demuxer, packets))
         size = _display(demuxer, picture).size
         for _ in packets:
             pass
-        start = origin if by_pts else spans.start
+        start = origin if demuxer.has_display_times else spans.start
         duration_seconds = float((max(spans.stop, start + 1) - start) * demuxer.tick_seconds)
         fps = spans.count / duration_seconds
         return VideoInfo(duration_seconds, size, demuxer.fps if abs(fps / demuxer.fps - 1) < 0.01 else fps)
@@ -53,19 +52,20 @@ def probe_video(source: Source) -> VideoInfo:
 class _Spans:
     """The ticks that a stream's packets cover."""
 
-    def __init__(self, demuxer: Demuxer, *, by_pts: bool) -> None:
-        self.demuxer, self.by_pts = demuxer, by_pts
-        self.count = self.start = self.stop = 0
+    def __init__(self, demuxer: Demuxer) -> None:
+        self.demuxer = demuxer
+        self.count = self.start = self.latest = self.stop = 0
         self.most_ticks = int(MAX_DURATION_SECONDS / demuxer.tick_seconds)
 
     def add(self, packet: av.Packet) -> av.Packet:
         if not packet.is_discard:
-            tick = packet.pts if self.by_pts else packet.dts
+            tick = self.demuxer.tick(packet)
             tick = self.stop if tick is None else tick
             if not self.count:
-                self.start = self.stop = tick
+                self.start = self.latest = tick
             self.count += 1
-            self.stop = max(self.stop, tick + max(0, packet.duration or self.demuxer.frame_ticks))
+            if tick >= self.latest:
+                self.latest, self.stop = tick, tick + self.demuxer.ticks_shown(packet)
             if self.stop - self.start > self.most_ticks:
                 raise _too_long()
         return packet
@@ -133,8 +133,12 @@ def _frames(demuxer: Demuxer, pictures: Iterator[Timed], origin: int, display: D
         if seconds > MAX_DURATION_SECONDS:
             raise _too_long()
         previous = seconds if seconds > previous else previous + _TIE_SECONDS
-        ticks = picture.duration if picture.duration > 0 else demuxer.frame_ticks
-        yield Frame(previous, ticks * numerator / denominator, display, lambda picture=picture: picture)
+        duration_seconds = demuxer.ticks_shown(picture) * numerator / denominator
+        yield Frame(previous, duration_seconds, display, _ready(picture))
+
+
+def _ready(picture: av.VideoFrame) -> Callable[[], av.VideoFrame]:
+    return lambda: picture
 
 
 def _from_on_screen(frames: Iterator[Frame], seconds: float) -> Iterator[Frame]:

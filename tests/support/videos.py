@@ -17,13 +17,13 @@ COUNT = 40
 COLOURS = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200), (180, 180, 180)], np.uint8)
 _ROWS, _COLUMNS = 5, 4
 _LUMA = np.array([0.299, 0.587, 0.114])
-_CLOCK = Fraction(1, 90_000)
+_CLOCK = Fraction(1, 60_000)
 _CODEC_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "18", "x264-params": "scenecut=0:b-adapt=0:bframes=2"},
     "libx265": {
         "preset": "ultrafast",
         "crf": "18",
-        "x265-params": "log-level=none:pools=none:frame-threads=1:open-gop=1:bframes=3:b-adapt=0",
+        "x265-params": "log-level=none:pools=none:frame-threads=1:open-gop=1:bframes=4:b-adapt=0",
     },
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "18"},
     "mpeg4": {"bf": "2", "qmax": "3", "sc_threshold": "1000000000"},
