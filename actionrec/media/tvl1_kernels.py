@@ -17,7 +17,7 @@ from numpy import uint64 as u64
 LAMBDA = f32(1.5)  # weight of brightness constancy against smoothness
 THETA = f32(0.3)  # the paper's coupling of the two, and the radius of the dual ball
 TAU = f32(0.3)  # dual step; the iteration diverges from 0.5
-FAINT = f32(1.4)  # gradients below this, in grey levels a pixel, are mostly noise
+FAINT = f32(1)  # gradients below this, in grey levels a pixel, are mostly noise
 MISMATCH = f32(8)  # pixels that differ by more grey levels say little about the exposure
 ITERATIONS = 16
 
@@ -29,7 +29,7 @@ U, V, UX, UY, VX, VY, GX, GY, OFFSET, RADIUS, WARPED = range(11)
 PLANES = 11
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_inner = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+_inner = numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})
 
 
 def _kernel(function: Callable[..., None]) -> Callable[..., None]:
