@@ -29,7 +29,8 @@ U, V, UX, UY, VX, VY, GX, GY, OFFSET, RADIUS, WARPED = range(11)
 PLANES = 11
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_inner = numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})
+_INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_inner = numba.njit(**_OPTIONS, **_INLINE)
 
 
 def _kernel(function: Callable[..., None]) -> Callable[..., None]:
