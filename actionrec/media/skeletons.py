@@ -42,7 +42,7 @@ def read_ntu(data: bytes, *, copy_single_person: bool) -> np.ndarray:
         raise BadSource("there is nobody in any frame")
     sequence = _assign_persons(_denoise(tracks))
     sequence = sequence[sequence.any(axis=(1, 2, 3))]
-    present = sequence.any(axis=(2, 3))
+    present = np.asarray(sequence.any(axis=(2, 3)))
     sequence[present] -= sequence[present[:, 0].argmax(), 0, _SPINE_MIDDLE]
     if copy_single_person and not present[:, 1].any():
         sequence[:, 1] = sequence[:, 0]
@@ -112,7 +112,7 @@ def _denoise(tracks: list[_Track]) -> list[_Track]:
     tracks = [track for track in tracks if len(track.joints) > _SHORT_TRACK_FRAMES] or [
         max(tracks, key=lambda track: len(track.joints))
     ]
-    kept = []
+    kept: list[_Track] = []
     for index, track in enumerate(tracks):
         if not kept and index == len(tracks) - 1:
             return [track]
@@ -165,9 +165,9 @@ def as_skeletons(array: np.ndarray, *, persons: int) -> np.ndarray:
     _check_shape(array.shape)
     with np.errstate(over="ignore"):
         sequence = (array if array.ndim == 4 else array[:, None]).astype(np.float32)
-    seen = np.isfinite(sequence).all(axis=3)  # (T, P, J)
+    seen = np.asarray(np.isfinite(sequence).all(axis=3))  # (T, P, J)
     sequence[~seen] = 0
-    present = sequence.any(axis=(2, 3))  # (T, P)
+    present = np.asarray(sequence.any(axis=(2, 3)))  # (T, P)
 
     people = []
     for person in np.flatnonzero(present.any(axis=0)):

@@ -19,10 +19,10 @@ from actionrec.errors import ActionrecError, unknown_name
 from actionrec.models.base import ActionModel, Inputs, Stage, Task
 from actionrec.models.foreign_weights import load_matching, renamed
 from actionrec.models.positions import sinusoids
+from actionrec.models.sequences import unsuitable_inputs
 from actionrec.recipe.section import Section
 
-_RULSTM_NAMES = {r"rolling_lstm\.lstm\.": "rolling.", r"unrolling_lstm\.": "unrolling.", r"_l0$": ""}
-_RULSTM_NAMES |= {r"classifier\.1\.": "classifier."}
+_RULSTM_NAMES = {r"rolling_lstm\.(lstm\.)?": "rolling.", r"_l0$": "", r"classifier\.1\.": "classifier."}
 _RULSTM_ORDER = {"rgb": 0, "flow": 1, "obj": 2, "objects": 2}
 _RULSTM_ADVICE = (
     "It must come from RU-LSTM's own code, with the same feature sizes and model.width, and needs "
@@ -164,6 +164,7 @@ class Anticipation(ActionModel):
     """A branch for each input, and a weighted sum of their (B, H, K) logits with the nearest horizon last."""
 
     Options = AnticipationOptions
+    stage_names = ("fusion",)
 
     def __init__(self, options: AnticipationOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -253,11 +254,7 @@ def _late_weights(options: AnticipationOptions, task: Task) -> list[float]:
 def _check(options: AnticipationOptions, task: Task) -> None:
     specs = task.inputs.values()
     if {(spec.kind, len(spec.shape)) for spec in specs} != {("features", 2)}:
-        found = ", ".join(f"{spec.kind} {spec.shape}" for spec in specs) or "nothing"
-        raise ActionrecError(
-            f"Anticipation takes inputs of features (steps, size), but got {found}. "
-            "Extract or import features, or choose another model."
-        )
+        raise unsuitable_inputs("Anticipation", task, expected="inputs of features (steps, size)")
     steps = sorted({spec.shape[0] for spec in specs})
     if len(steps) > 1:
         raise ActionrecError(f"Anticipation's inputs have {steps} steps. Give them all the same number.")

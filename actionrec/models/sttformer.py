@@ -7,7 +7,7 @@ is channels-last. H is the number of heads and d the query width.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +19,7 @@ from actionrec.models.base import ActionModel, Inputs, Stage, Task
 from actionrec.models.foreign_weights import load_matching, renamed
 from actionrec.models.layouts import LayoutName, find_parents
 from actionrec.models.positions import sinusoids
+from actionrec.models.sequences import unsuitable_inputs
 from actionrec.recipe.section import Section
 
 Modality = Literal["joint", "bone", "joint_motion", "bone_motion"]
@@ -91,8 +92,11 @@ class ConvNorm(nn.Module):
         if not norm.training:
             scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
             weight, bias = weight * scale[:, None, None, None], (bias - norm.running_mean) * scale + norm.bias
-        padding = (weight.shape[3] // 2, weight.shape[2] // 2)
-        y = F.conv2d(x.permute(0, 3, 1, 2), weight.transpose(2, 3), bias, padding=padding)
+        if self.conv.kernel_size == (1, 1):  # a convolution's gradient would have strides that DDP warns of
+            y = F.linear(x, weight.flatten(1), bias).permute(0, 3, 1, 2)
+        else:
+            padding = (weight.shape[3] // 2, weight.shape[2] // 2)
+            y = F.conv2d(x.permute(0, 3, 1, 2), weight.transpose(2, 3), bias, padding=padding)
         return (norm(y) if norm.training else y).permute(0, 2, 3, 1)
 
 
@@ -218,6 +222,7 @@ class STTFormer(ActionModel):
     """A weighted ensemble of one network for each modality, all derived from one skeleton input."""
 
     Options = STTFormerOptions
+    stage_names = get_args(Modality)
 
     def __init__(self, options: STTFormerOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -261,17 +266,11 @@ class STTFormer(ActionModel):
 
 
 def _check(options: STTFormerOptions, task: Task) -> None:
-    specs = list(task.inputs.values())
-    if [(spec.kind, len(spec.shape)) for spec in specs] != [("skeletons", 4)] or specs[0].shape[3] not in (
-        2,
-        3,
-    ):
-        found = ", ".join(f"{spec.kind} {spec.shape}" for spec in specs) or "nothing"
-        raise ActionrecError(
-            f"STTFormer takes one input of skeletons (frames, persons, joints, 2 or 3), but got {found}. "
-            "Use .skeleton or .npy files of joints, or choose another model."
-        )
-    frames = specs[0].shape[0]
+    shapes = [spec.shape for spec in task.inputs.values() if spec.kind == "skeletons"]
+    if len(task.inputs) != 1 or not shapes or shapes[0][3:] not in ((2,), (3,)):
+        expected = "one input, of skeletons (frames, persons, joints, 2 or 3 coordinates)"
+        raise unsuitable_inputs("STTFormer", task, expected=expected)
+    frames = shapes[0][0]
     if frames % options.tuple_length:
         divisors = ", ".join(str(length) for length in range(1, frames + 1) if frames % length == 0)
         raise ActionrecError(

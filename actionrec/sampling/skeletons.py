@@ -20,7 +20,7 @@ def skeleton_view(
     `min_crop_steps` frames, and turns the clip by up to `rotation` radians about each axis. `centre` makes
     the result independent of the coordinates' origin and unit.
     """
-    present = sequence.any(axis=(2, 3))  # (n, persons)
+    present = np.asarray(sequence.any(axis=(2, 3)))  # (n, persons)
     frames = np.flatnonzero(present.any(axis=1))
     if not len(frames):
         return np.zeros((steps, *sequence.shape[1:]), np.float32)

@@ -137,7 +137,7 @@ def test_stages(fusion, last):
         ({"late_weights": {"flow": 2}}, None, "needs model.fusion=late"),
         ({"fusion": "late", "late_weights": {"rgb": 0}}, feature_task(5, rgb=8), "all 0"),
         ({}, feature_task(5, fusion=8), "cannot be named 'fusion'"),
-        ({}, skeleton_task(5, 6, 2, 17, 3), "got skeletons"),
+        ({}, skeleton_task(5, 6, 2, 17, 3), "needs inputs of features"),
         ({}, Task(CASE["task"].inputs | feature_task(5, extra=8).inputs, 5), r"\[6, 14\] steps"),
     ],
 )

@@ -43,11 +43,12 @@ def test_reproduces_the_authors_code(real_data, authors_weights, forward, prefix
     expected = load_file(real_data / "reference/sttformer.io.safetensors")
     model = reference_model()
     model.load_checkpoint({prefix + key: value for key, value in authors_weights.items()})
-    x = expected["x"].requires_grad_()
-    logits = forward(model, {"skeletons": x.permute(0, 2, 4, 3, 1)})
-    logits.square().sum().backward()
+    logits = forward(model, {"skeletons": expected["x"].permute(0, 2, 4, 3, 1)})
     torch.testing.assert_close(logits, expected["logits"], rtol=0, atol=1e-4)
-    torch.testing.assert_close(x.grad, expected["grad_x"], rtol=0, atol=1e-4 * expected["grad_x"].abs().max())
+    # In float32, a processor's own rounding could move an activation across LeakyReLU's corner.
+    x = expected["x"].double().requires_grad_()
+    forward(model.double(), {"skeletons": x.permute(0, 2, 4, 3, 1)}).square().sum().backward()
+    torch.testing.assert_close(x.grad.float(), expected["grad_x"], rtol=0, atol=1e-5)
 
 
 def test_checkpoint_with_other_classes_starts_every_stream(authors_weights):
@@ -82,7 +83,6 @@ def test_parameter_count(classes, count):
 @pytest.mark.parametrize("changes", [*switched("sttformer"), AS_DESCRIBED], ids=str)
 def test_matches_the_literal_form(changes):
     model, inputs = random_case(STTFormer, CASE, **{"streams": {"bone_motion": 0.5}} | changes)
-    inputs["skeletons"][1:, 1] = 0
     inputs["skeletons"][1:, :, 1] = 0
     assert_matches_literal(model, literal_sttformer, inputs)
     [stage] = model.stages()
@@ -140,8 +140,8 @@ def test_joints_without_a_bone_are_roots():
         ({"bones": [(17, 16)]}, None, "Count joints from 0"),
         ({"bones": [(0, 1), (0, 2)]}, None, "joint 0 two parents"),
         ({}, skeleton_task(5, 6, 2, 7, 3), "7 joints, but no layout.*model.bones"),
-        ({}, skeleton_task(5, 6, 2, 17, 4), r"got skeletons \(6, 2, 17, 4\)"),
-        ({}, feature_task(5, rgb=8), "got features"),
+        ({}, skeleton_task(5, 6, 2, 17, 4), r"2 or 3 coordinates.*\(6, 2, 17, 4\)"),
+        ({}, feature_task(5, rgb=8), "needs one input, of skeletons"),
     ],
 )
 def test_refusals(changes, task, message):
