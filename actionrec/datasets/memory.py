@@ -24,6 +24,7 @@ class SplitMemory:
         self.uri = files.join(folder, f"{digest(' '.join(sorted(names)))}.json")
         self.footage: dict[str, Split] = {}
         self.groups: dict[str, Split] = {}
+        self._saved: tuple[dict[str, Split], dict[str, Split]] = ({}, {})
         related = []
         for file in files.list_files(folder):
             if file.uri.endswith(".json"):
@@ -34,8 +35,6 @@ class SplitMemory:
         for _, uri, footage, groups in sorted(related):
             self.footage |= {name: footage[name] for name in names & footage.keys()}
             self.uri, self.groups, self._saved = uri, dict(groups), (footage, groups)
-        if not related:
-            self._saved = ({}, {})
 
     def recall(self, names: Iterable[str], groups: Iterable[str]) -> set[Split]:
         """The splits that this footage was in, or, if it is all new, that its groups were in."""

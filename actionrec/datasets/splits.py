@@ -22,7 +22,7 @@ class _Unit:
     groups: set[str]
     labels: Counter[str]
     split: Split = "train"
-    is_free: bool = True
+    is_new: bool = True
     """False once it has been given a split in an earlier run."""
 
 
@@ -34,8 +34,8 @@ def _count(units: list[_Unit]) -> Counter[str]:
     return counts
 
 
-def _carve(units: list[_Unit], split: Split, fraction: float) -> None:
-    """Move free units from train to `split` until it has about `fraction` of each class."""
+def _carve(units: list[_Unit], split: Split, fraction: float, *, move_old: bool = False) -> None:
+    """Move new units from train to `split` until it has about `fraction` of each class."""
     training = _count([unit for unit in units if unit.split == "train"])
     held = _count([unit for unit in units if unit.split == split])
     total = training + held
@@ -58,7 +58,7 @@ def _carve(units: list[_Unit], split: Split, fraction: float) -> None:
             held.update(unit.labels)
             short -= len(unit.members)
 
-    free = [unit for unit in units if unit.is_free and unit.split == "train"]
+    free = [unit for unit in units if (unit.is_new or move_old) and unit.split == "train"]
     for unit in free:  # those that fit
         if excess(unit, 1) <= 0:
             take(unit)
@@ -76,13 +76,20 @@ def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMe
     before = dict(memory.footage)
     for unit in units:
         if len(recalled := memory.recall(unit.names, unit.groups)) == 1:
-            unit.split, unit.is_free = recalled.pop(), False
+            unit.split, unit.is_new = recalled.pop(), False
     notes = []
     for split, fraction in fractions.items():
         _carve(units, split, fraction)
         if not any(unit.split == split for unit in units):  # its clips may all have been deleted
-            _carve_from_old(units, split, fraction)
-        if any(unit.split == split for unit in units):
+            _carve(units, split, fraction, move_old=True)
+        held = sum(len(unit.members) for unit in units if unit.split == split)
+        share = held / sum(len(unit.members) for unit in units if unit.split in (split, "train"))
+        if held and not fraction / 2 <= share <= fraction * 2:
+            notes.append(
+                f"The {split} split has {share:.0%} of the clips, not {fraction:.0%}: groups stay whole, "
+                "earlier splits are kept, and each class keeps a training clip."
+            )
+        if held:
             continue
         problem = (
             f"There are too few clips for a {split} split: the {_count(units).total():,} clips form "
@@ -104,18 +111,9 @@ def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMe
     return notes
 
 
-def _carve_from_old(units: list[_Unit], split: Split, fraction: float) -> None:
-    settled = [unit for unit in units if not unit.is_free]
-    for unit in settled:
-        unit.is_free = True
-    _carve(units, split, fraction)
-    for unit in settled:
-        unit.is_free = False
-
-
-def _check_training(clips: list[Clip]) -> list[str]:
+def _check_training(clips: list[Clip], splits: list[Split]) -> list[str]:
     """Refuse splits that nothing can be learnt from, and note classes that cannot be learnt."""
-    trained = {clip.label for clip in clips if clip.split == "train"}
+    trained = {clip.label for clip, split in zip(clips, splits, strict=True) if split == "train"}
     if not trained:
         raise ActionrecError("Every clip is in the val or test split. Mark some as train, or name no splits.")
     if len(trained) == 1:
@@ -151,15 +149,15 @@ def assign_splits(
     splits: list[Split] = ["train"] * len(clips)
     units = []
     for component in components:
-        inherited = next(filter(None, (clips[index].split for index in component)), "train")
+        inherited = next((split for index in component if (split := clips[index].split)), None)
         for index in component:
-            splits[index] = clips[index].split or inherited
+            splits[index] = clips[index].split or inherited or "train"
         if members := [index for index in component if splits[index] == "train"]:
             groups = {group for index in members if (group := clips[index].group)}
             labels = Counter(clips[index].label for index in members)
             units.append(_Unit(members, {names[index] for index in members}, groups, labels))
     # Carving leaves every class a training clip, so what holds now holds afterwards.
-    notes += _check_training([replace(clip, split=split) for clip, split in zip(clips, splits, strict=True)])
+    notes += _check_training(clips, splits)
 
     named = {clip.split for clip in clips}
     if None in named and len(named) > 1:

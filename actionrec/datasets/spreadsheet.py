@@ -6,6 +6,7 @@ import io
 import itertools
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -118,7 +119,7 @@ def _clip(row: dict[str, str], *, folder: str, decimal_mark: str, required: tupl
         if cell := row.get(column, ""):
             parse = parse_number if column == "fps" else parse_seconds
             try:
-                numbers[column] = parse(cell, decimal_mark=decimal_mark)
+                numbers[column] = parse(unicodedata.normalize("NFKC", cell), decimal_mark=decimal_mark)
             except ValueError as error:
                 raise ValueError(f"{column} {cell!r} {error}.") from None
             if numbers[column] > MAX_NUMBER:
@@ -151,8 +152,11 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
     """The clips, and the headings of the columns that were not read."""
     delimiter, header_number, header = _find_header(text, required)
     columns = _columns(header, header_number)
+    *body, (last_number, last) = itertools.islice(_rows(text + "\n\n", delimiter), header_number - 1, None)
+    if last:  # the blank line added above was swallowed, and so were any rows before it
+        raise ValueError(f"row {last_number}: a quotation mark is opened and never closed.")
     rows = {}
-    for number, cells in itertools.islice(_rows(text, delimiter), header_number, None):
+    for number, cells in body:
         if any(cells[len(header) :]):
             raise ValueError(
                 f"row {number}: there are {len(cells)} cells, but the header has {len(header)}. "
@@ -169,7 +173,12 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
             clips.append(_clip(row, folder=folder, decimal_mark=mark, required=required))
         except ValueError as error:
             raise ValueError(f"row {number}: {error}") from None
-    return clips, [heading for at, heading in enumerate(header) if heading and at not in columns.values()]
+    ignored = [
+        heading or f"column {at + 1}"
+        for at, heading in enumerate(header)
+        if at not in columns.values() and any(any(cells[at : at + 1]) for _, cells in body)
+    ]
+    return clips, ignored
 
 
 def read_csv(uri: str, *, required: tuple[str, ...] = ("path", "label")) -> Dataset:
@@ -185,7 +194,9 @@ def read_csv(uri: str, *, required: tuple[str, ...] = ("path", "label")) -> Data
         notes.append(f"Rows that repeat an earlier row are left out: {len(rows) - len(clips):,}.")
     spellings = defaultdict(list)
     for label in labels:
-        spellings[" ".join(label.casefold().split())].append(repr(label))
+        spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())].append(
+            repr(label)
+        )
     if alike := [" and ".join(spelt) for spelt in spellings.values() if len(spelt) > 1]:
-        notes.append(f"Labels that differ only in case or spacing are separate classes: {examples(alike)}.")
+        notes.append(f"These labels look alike, but are separate classes: {examples(alike)}.")
     return Dataset(clips, labels, notes=notes)

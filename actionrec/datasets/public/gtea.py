@@ -1,4 +1,4 @@
-"""GTEA 61 and 71 (Fathi, Ren and Rehg, 2011) as LSTA lays them out, and EGTEA Gaze+ (Li, Liu and Rehg, 2018)."""
+"""GTEA 61 and 71 (Fathi et al., 2011) as LSTA lays them out, and EGTEA Gaze+ (Li et al., 2018)."""
 
 from functools import partial
 

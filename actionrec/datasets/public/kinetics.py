@@ -36,7 +36,7 @@ def read(tree: Tree, settings: DataSettings) -> Dataset:
     clips = [clip for uri in find_lists(tree) for clip in parse_table(uri, _clip)]
     if not clips:
         raise ActionrecError(
-            f"{tree.root} holds no train.csv with the columns {', '.join(COLUMNS)}. Put Kinetics' lists under it."
+            f"{tree.root} holds no train.csv with the columns {', '.join(COLUMNS)}. Put the lists under it."
         )
     dataset = locate(Dataset(clips, labels_of(clips), official=True), tree, frames_fps=30)
     if {"val", "test"} & {clip.split for clip in dataset.clips} != {"val"}:
