@@ -1,1 +1,38 @@
-"""From labelled video to a registered action model."""
+"""From labelled video to a registered action model.
+
+The verbs import their libraries when first used, so that importing this package is instant.
+"""
+
+import importlib
+from typing import Any
+
+from actionrec.errors import ActionrecError
+
+_HOMES = {
+    "demo": "pipeline.demo",
+    "ingest": "pipeline.ingest",
+    "train": "pipeline.train",
+    "tune": "pipeline.tune",
+    "evaluate": "pipeline.evaluate",
+    "predict": "pipeline.predict",
+    "load": "pipeline.predict",
+    "explain": "pipeline.explain",
+    "promote": "pipeline.promote",
+    "rollback": "pipeline.promote",
+    "inspect": "pipeline.inspect",
+    "recipes": "pipeline.recipes",
+    "ui": "pipeline.ui",
+    "read_video": "pipeline.video",
+    "optical_flow": "media.flow",
+}
+__all__ = ["ActionrecError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'actionrec' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"actionrec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

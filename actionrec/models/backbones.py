@@ -28,3 +28,12 @@ def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> n
 def spread_first_kernel(weight: Tensor, *, channels: int) -> Tensor:
     """Turn an RGB network's first kernel into one for `channels` planes: the mean over RGB, repeated."""
     return weight.mean(dim=1, keepdim=True).repeat(1, channels, 1, 1)
+
+
+def create_encoder(name: str, *, shape: tuple[int, ...], pretrained: bool = False) -> nn.Module:
+    """A backbone that turns pictures of `shape` (C, H, W) into pooled feature vectors."""
+    options: dict[str, Any] = {"in_chans": shape[0], "num_classes": 0}
+    config = timm.models.get_pretrained_cfg(name.partition(".")[0])
+    if config and config.fixed_input_size:  # a vision transformer, which resamples its positions to fit
+        options["img_size"] = shape[1:]
+    return create_backbone(name, pretrained=pretrained, **options)

@@ -67,6 +67,8 @@ class ActionModel(nn.Module):
 
     Options: ClassVar[type[Section]] = Section
     """The model's switches: the recipe's `model` fields."""
+    stage_names: ClassVar[tuple[str, ...]] = ()
+    """Stages that a recipe may set although some options or data leave them out."""
     stepwise: ClassVar[bool] = False
     """Whether `encode(inputs, None)` treats each input, and each of its time steps, on its own, giving
     (B, T, ...) tensors. Timelines then encode a frame once for all the windows that share it."""
@@ -117,3 +119,8 @@ class ActionModel(nn.Module):
         raise ActionrecError(
             f"{type(self).__name__} has no attention to draw. `explain` works on LSTA and 3D ResNet models."
         )
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    """A model's output as float32 (B, horizons, K). Recognition has one horizon."""
+    return logits.float().softmax(dim=-1).reshape(len(logits), -1, logits.shape[-1])

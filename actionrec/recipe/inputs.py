@@ -116,6 +116,8 @@ class Features(Network):
     kind: Literal["features"] = "features"
     backbone: str = "resnet18.a1_in1k"
     """A timm model, or `models:/NAME/VERSION` for a TSN in the registry, which also fixes the fields below."""
+    registered: str | None = None
+    """The registered model that the weights came from. Filled in."""
     pictures: Annotated[Frames | Flow, Field(discriminator="kind")] = Frames(fps=1)
     """What the network sees. For flow, `fps` is the rate of the fields within a stack."""
     stack: Count = 1
@@ -157,6 +159,10 @@ class Sampling(Section):
     """A test clip is cut into non-overlapping windows. Of more than this, an even spread is scored."""
     step_seconds: float = Field(0.25, gt=0)
     """The time between the steps of a history."""
+
+    def headline_steps(self, *, horizons: int) -> int:
+        """How many steps ahead the reported prediction looks: one second, or one step if that is longer."""
+        return min(horizons, max(1, round(1 / self.step_seconds)))
 
 
 class Pose(Section):

@@ -70,14 +70,19 @@ def load_recipe(recipe: RecipeName | Recipe = DEFAULT_RECIPE, overrides: Overrid
 
 
 def recipe_yaml(recipe: Recipe) -> str:
-    """Every field that applies, in a form that `load_recipe` reads back."""
+    """The recipe in full, in a form that `load_recipe` reads back."""
+    return yaml.safe_dump(recipe_fields(recipe), sort_keys=False, allow_unicode=True)
+
+
+def recipe_fields(recipe: Recipe) -> dict[str, Any]:
+    """Every field that applies."""
     fields = recipe.model_dump(mode="json")
     for name, each in recipe.inputs.items():
         if each.extract.gives not in ("frames", "flow"):
             del fields["inputs"][name]["image"]
         if each.extract.gives != "skeletons":
             del fields["inputs"][name]["pose"]
-    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+    return fields
 
 
 def validate(section: type[S], fields: Mapping[str, Any], *, at: str = "") -> S:

@@ -1,6 +1,6 @@
 """A whole recipe."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -30,12 +30,20 @@ class ModelSettings(Section):
         return self.model_extra or {}
 
 
+class IngestSettings(Section):
+    engine: Literal["auto", "ray", "local"] = "auto"
+    """`auto` uses Ray Data, except on one machine for a job that would end before Ray had started."""
+    timeout_seconds: int = Field(120, ge=1)
+    """A decoder that gives no frame for this long is killed, and its file rejected."""
+
+
 class Recipe(Section):
     name: str = Field(pattern=r"^\w[\w.\-]*$", max_length=200)
     """The registered model's name."""
     description: str = ""
     seed: int = Field(0, ge=0, lt=2**32)
     data: DataSettings = DataSettings()
+    ingest: IngestSettings = IngestSettings()
     inputs: dict[str, Input] = Field(min_length=1)
     model: ModelSettings
     train: Training = Training()

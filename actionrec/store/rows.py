@@ -65,7 +65,9 @@ class StoredRows:
         groups = {(shard, group): read(self.table.shard_uri(shard), group) for shard, group in wanted}
         if self.table.holds_pictures:
             return [groups[shard, group][row].as_py() for shard, group, row in places]
-        return [groups[shard, group][row].values.to_numpy().reshape(self.shape) for shard, group, row in places]
+        return [
+            groups[shard, group][row].values.to_numpy().reshape(self.shape) for shard, group, row in places
+        ]
 
 
 @functools.lru_cache(OPEN_SHARDS)

@@ -1,8 +1,8 @@
 """A table: immutable Parquet shards, each of which counts once its index entry is written.
 
-    <store>/<kind>-<hash of settings>/table.json
-                                      shards/<name>.parquet    source, step, seconds, data
-                                      index/<name>.json        the shard's runs, and sources that failed
+<store>/<kind>-<hash of settings>/table.json
+                                  shards/<name>.parquet    source, step, seconds, data
+                                  index/<name>.json        the shard's runs, and sources that failed
 """
 
 import hashlib

@@ -1,0 +1,16 @@
+"""The command line. Commands import the pipeline only when they run, which keeps `--help` instant."""
+
+import signal
+import sys
+
+from actionrec.cli import making, predicting, using  # noqa: F401  (each adds its commands)
+from actionrec.cli.shared import app
+from actionrec.errors import ActionrecError
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that runs are closed and Ray is stopped
+    try:
+        app()
+    except (ActionrecError, OSError) as error:
+        sys.exit(f"Error: {error}")

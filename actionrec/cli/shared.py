@@ -1,0 +1,85 @@
+"""What the commands have in common: options, quiet libraries, and printing results."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="From labelled video to a registered action model.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A folder of class folders, a CSV, or a public data set.")
+]
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An MLflow URI, or a name: its champion or newest version.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[k=v ...]", help="Recipe fields to change: train.epochs=10.")
+]
+RecipeName = Annotated[str, typer.Option("--recipe", "-r", help="A built-in recipe's name, or a YAML file.")]
+WorkspaceOption = Annotated[
+    str | None,
+    typer.Option("--workspace", "-w", help="A folder or s3:// URI. [default: ./actionrec-workspace]"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@app.callback()
+def _before_any_command(workspace: WorkspaceOption = None) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if workspace:
+        os.environ["ACTIONREC_WORKSPACE"] = workspace
+
+
+@contextmanager
+def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
+    """Send all that libraries and their processes print to the log file. Only our progress gets through."""
+    from actionrec.pipeline.console import console
+    from actionrec.pipeline.workspace import Workspace
+
+    with ExitStack() as stack:
+        log = stack.enter_context(open(Workspace(workspace, create=create).log_file, "ab"))
+        console.file = stack.enter_context(open(os.dup(2), "w", errors="backslashreplace"))
+        stack.callback(setattr, console, "file", None)
+        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+            original = os.dup(descriptor)
+            stack.callback(os.close, original)
+            stack.callback(os.dup2, original, descriptor)
+            stack.callback(stream.flush)
+            os.dup2(log.fileno(), descriptor)
+        yield
+
+
+def show(result: Any, text: str, *, as_json: bool) -> None:
+    print(json.dumps(result) if as_json else text)
+
+
+def describe_scores(metrics: Mapping[str, Any]) -> str:
+    text = (
+        f"top-1 {metrics['top1']:.1%} (95% interval {metrics['top1_low']:.1%} to {metrics['top1_high']:.1%}), "
+        f"top-5 {metrics['top5']:.1%}, on {metrics['count']:,} clips"
+    )
+    return text + (" (non-causal)" if metrics.get("non_causal") else "")
+
+
+def describe_training(result: Mapping[str, Any]) -> str:
+    lines = [f"Registered {result['model']}"]
+    for split, title in (("test", "Test"), ("val", "Validation")):
+        if result.get(split):
+            lines.append(f"{title}: {describe_scores(result[split])}")
+    return "\n".join([*lines, f"Report: {result['report']}"] if result["report"] else lines)
+
+
+def describe_prediction(answer: Mapping[str, Any]) -> str:
+    best = ", ".join(f"{label} {score:.1%}" for label, score in list(answer["scores"].items())[:3])
+    return f"{answer['path']}: {best}"

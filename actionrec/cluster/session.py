@@ -1,0 +1,146 @@
+"""Starts or joins Ray when it is first needed, with no traffic to anywhere else."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from actionrec.errors import ActionrecError
+
+RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or Ray uploads the working directory under `uv run`
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+LOOPBACK_ONLY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Linux on loopback too
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+}
+
+
+class Node(NamedTuple):
+    id: str
+    cpus: float
+    gpus: float
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def private_home() -> Iterator[str]:
+    """A folder to use as HOME while starting a Ray head.
+
+    Ray's dashboard asks the Azure, GCP and AWS metadata addresses which cloud it is on, even with usage
+    statistics off, unless it finds this file in its home.
+    """
+    with tempfile.TemporaryDirectory(prefix="actionrec-ray-", ignore_cleanup_errors=True) as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield home
+
+
+class Cluster:
+    def __init__(self, log_file: str) -> None:
+        self.log_file = log_file
+        self._exit = ExitStack()
+        self._running_already = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self.given = self._running_already or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+        """Whether the user provides the cluster, rather than our starting one on this machine."""
+        self.started = False
+
+    def start(self, *, dashboard: bool = False) -> None:
+        """Make Ray ready. Tune needs the `dashboard` to free the CPUs of a stopped multi-worker trial."""
+        if self.started:
+            return
+        self._exit.enter_context(environment(RAY_SETTINGS | ({} if self.given else LOOPBACK_ONLY)))
+        import ray
+
+        if not self._running_already:
+            self._exit.callback(ray.shutdown)
+            if self.given:
+                self._join()
+            else:
+                self._start_here(dashboard=dashboard)
+        self.started = True
+
+    def stop(self) -> None:
+        """Stop what `start` started. A Ray that the user started keeps running."""
+        self._exit.close()
+        self.started = False
+
+    def nodes(self) -> list[Node]:
+        import ray
+
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        return [Node(n["NodeID"], n["Resources"].get("CPU", 0), n["Resources"].get("GPU", 0)) for n in alive]
+
+    def quieten(self) -> None:
+        """Send the messages of the Ray libraries imported so far to the log file."""
+        if self._running_already:
+            return
+        handler = logging.FileHandler(self.log_file, delay=True)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))
+        self._exit.callback(handler.close)
+        for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+            logger = logging.getLogger(name)
+            self._exit.callback(setattr, logger, "handlers", logger.handlers)
+            logger.handlers, logger.propagate = [handler], False
+
+    def _join(self) -> None:
+        import ray
+
+        self.quieten()
+        try:
+            ray.init(log_to_driver=False, runtime_env={"env_vars": RAY_SETTINGS})
+        except ConnectionError as error:
+            raise ActionrecError(
+                f"Cannot reach the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}. "
+                "Start it, or unset RAY_ADDRESS to work on this machine."
+            ) from error
+
+    def _start_here(self, *, dashboard: bool) -> None:
+        import ray
+        from ray._private import ray_constants
+
+        # Ray read its loopback setting when it was imported, which the user's program may have done.
+        self._exit.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        # Ray keeps one token for the life of a process. Without it, workers would look in the wrong home.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        real_home, home = str(Path.home()), self._exit.enter_context(private_home())
+        self._exit.callback(ray.shutdown)  # before its home goes
+        self.quieten()
+        with environment({"HOME": home}):
+            ray.init(
+                address="local",
+                num_cpus=local_cpus(),
+                include_dashboard=dashboard,
+                log_to_driver=False,
+                configure_logging=False,
+                runtime_env={"env_vars": {"HOME": real_home}},
+            )
+
+
+def local_cpus() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    import joblib
+
+    return joblib.cpu_count()

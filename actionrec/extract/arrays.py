@@ -1,0 +1,76 @@
+"""Rows from sources that are numbers already: skeletons and imported features."""
+
+import functools
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from actionrec.errors import ActionrecError, BadSource, import_extra
+from actionrec.extract.sources import Source
+from actionrec.media.skeletons import as_skeletons, read_array, read_ntu
+from actionrec.recipe.inputs import Extract, Lmdb, Skeletons
+from actionrec.store import files
+
+NTU_FPS = 30.0
+
+
+def row_reader(source: Source, settings: Extract) -> Callable[[int], np.ndarray | None]:
+    """A function from a step to its row, or to None past the end."""
+    if isinstance(settings, Lmdb):
+        return functools.partial(_lmdb_row, source, settings)
+    array, rows_per_step = _load(source, settings)
+
+    def row(step: int) -> np.ndarray | None:
+        index = int(step * rows_per_step + 1e-6)  # the latest row so far, never a later one
+        return array[index] if index < len(array) else None
+
+    return row
+
+
+def count_rows(source: Source, settings: Extract) -> int:
+    array, rows_per_step = _load(source, settings)
+    return int(np.ceil((len(array) - 1e-6) / rows_per_step))
+
+
+def _load(source: Source, settings: Extract) -> tuple[np.ndarray, float]:
+    fps = source.fps or (NTU_FPS if source.kind == "skeleton" else settings.fps)
+    if not isinstance(settings, Skeletons):
+        array = _features(read_array(source.read()))
+    elif source.kind == "skeleton":
+        array = read_ntu(source.read(), copy_single_person=settings.copy_single_person)
+        array = np.pad(array, [(0, 0), (0, max(0, settings.persons - 2)), (0, 0), (0, 0)])
+        array = array[:, : settings.persons]
+    else:
+        array = as_skeletons(read_array(source.read()), persons=settings.persons)
+    return array, fps / settings.fps
+
+
+def _features(array: np.ndarray) -> np.ndarray:
+    if array.ndim != 2 or not array.size:
+        raise BadSource(f"the array is {array.shape}, but features are T×D. Skeletons need a skeleton recipe")
+    array = array.astype(np.float32)
+    if not np.isfinite(array).all():
+        raise BadSource(f"row {np.argmin(np.isfinite(array).all(axis=1))} holds NaN or infinity")
+    return array
+
+
+def _lmdb_row(source: Source, settings: Lmdb, step: int) -> np.ndarray:
+    root, name = posixpath.split(source.path)
+    key = f"{name.removesuffix('.lmdb')}_frame_{step:010d}.jpg"
+    value = _transaction(files.join(root, settings.folder)).get(key.encode())
+    if value is None:
+        raise BadSource(f"the {settings.folder} LMDB has no {key}")
+    return np.frombuffer(value, np.float32)
+
+
+@functools.cache
+def _transaction(folder: str) -> Any:
+    """One read transaction serves every lookup. LMDB also forbids opening a database twice."""
+    lmdb = import_extra("lmdb", extra="lmdb")
+    if files.is_remote(folder) or not files.stat(f"{folder}/data.mdb"):
+        raise ActionrecError(
+            f"There is no local LMDB at {folder}. Put it there, or leave this modality out of model.inputs."
+        )
+    return lmdb.open(folder, readonly=True, lock=False).begin()

@@ -1,0 +1,148 @@
+"""Ingest's units of work: files to examine, and pieces of files to turn into shards."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from actionrec.errors import ActionrecError, BadSource
+from actionrec.extract import watchdog
+from actionrec.extract.capture import capture
+from actionrec.extract.isolation import isolated, with_storage_retries
+from actionrec.extract.sources import Source, find_source
+from actionrec.recipe.inputs import Extract, Features, Flow, Network, Objects
+from actionrec.store import catalog
+from actionrec.store.catalog import Known
+from actionrec.store.table import Extracted, Row, Table
+
+PIECE_SECONDS = 60
+"""A longer video is split by time, which bounds memory and spreads one file over many workers."""
+SHARD_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Piece:
+    source: Source
+    key: str
+    """The source's name in the store: its content hash, and its rate if it has no clock."""
+    wanted: dict[Table, list[range]]
+    cost: float
+    """A rough guess at the core-seconds that it takes, for sizing jobs."""
+
+
+@dataclass
+class Batch:
+    """Rows on their way into one shard of a table."""
+
+    table: Table
+    extracted: list[Extracted] = field(default_factory=list)
+    rejected: dict[str, str] = field(default_factory=dict)
+    size: int = 0
+
+    def commit(self) -> None:
+        with_storage_retries(self.table.commit, self.extracted, self.rejected)
+
+
+def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, Known]:
+    """Hash and probe files, and remember the results."""
+    known, unreadable = {}, {}
+    for source in sources:
+        try:
+            known[source.path] = isolated(_examine, source, timeout_seconds=timeout_seconds)
+        except BadSource as error:
+            known[source.path] = Known(source.stamp, "", None, str(error))
+        except (PermissionError, FileNotFoundError) as error:  # not the content's fault, so not remembered
+            unreadable[source.path] = Known(source.stamp, "", None, f"cannot be read: {error}")
+    with_storage_retries(catalog.remember, store, known)
+    return known | unreadable
+
+
+def _examine(source: Source) -> Known:
+    seconds = source.seconds() if source.kind == "video" else None
+    return Known(source.stamp, source.content_hash(), seconds, None)
+
+
+def cut_pieces(
+    source: Source, key: str, wanted: Mapping[Table, list[range]], seconds: float | None
+) -> list[Piece]:
+    """Split a source's wanted steps by time. The last piece keeps whatever lies past `seconds`."""
+    last = math.ceil(seconds / PIECE_SECONDS) - 1 if seconds else 0
+    parts: dict[int, dict[Table, list[range]]] = defaultdict(lambda: defaultdict(list))
+    for table, ranges in wanted.items():
+        per_part = math.ceil(PIECE_SECONDS * table.settings.fps)
+        for steps in ranges:
+            while steps:
+                part = min(steps.start // per_part, last)
+                stop = steps.stop if part == last else min(steps.stop, (part + 1) * per_part)
+                parts[part][table].append(range(steps.start, stop))
+                steps = range(stop, steps.stop)
+    return [Piece(source, key, dict(part), _cost(part, seconds)) for _, part in sorted(parts.items())]
+
+
+def _cost(wanted: Mapping[Table, list[range]], seconds: float | None) -> float:
+    cost = 0.003
+    if seconds:
+        cost += 0.01 * min(seconds, PIECE_SECONDS)
+        for table, ranges in wanted.items():
+            stop = math.ceil(seconds * table.settings.fps)
+            cost += _step_cost(table.settings) * sum(len(range(r.start, min(r.stop, stop))) for r in ranges)
+    return cost
+
+
+def _step_cost(settings: Extract) -> float:
+    match settings:
+        case Flow():
+            return 0.001 + 0.005 * (settings.short_side / 256) ** 2
+        case Features():
+            return 0.04 * (math.prod(settings.image.shape) / 224**2) + settings.stack * _step_cost(
+                settings.pictures
+            )
+        case Objects():
+            return 0.3 * (settings.short_side / 320) ** 2
+    return 0.0007
+
+
+def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[Batch]:
+    """Store the pieces' rows, many pieces to a shard. Returns the batches that still need a network."""
+    batches: dict[Table, Batch] = {}
+    for piece in pieces:
+        for table in piece.wanted:
+            batches.setdefault(table, Batch(table))
+        try:
+            found = isolated(_decode, piece, timeout_seconds=timeout_seconds)
+        except BadSource as error:
+            for table in piece.wanted:
+                batches[table].rejected[piece.key] = str(error)
+            continue
+        for table, extracted in found.items():
+            batch = batches[table]
+            batch.extracted += extracted
+            if not isinstance(table.settings, Network):
+                batch.size += sum(memoryview(row).nbytes for each in extracted for row in each.rows)
+                if batch.size >= SHARD_BYTES:
+                    batches.pop(table).commit()
+    waiting = [batch for batch in batches.values() if isinstance(batch.table.settings, Network)]
+    for batch in batches.values():
+        if not isinstance(batch.table.settings, Network):
+            batch.commit()
+    return waiting
+
+
+def _decode(piece: Piece) -> dict[Table, list[Extracted]]:
+    steps = {table.settings: itertools.chain(*ranges) for table, ranges in piece.wanted.items()}
+    rows: dict[Extract, dict[int, Row]] = {settings: {} for settings in steps}
+    for settings, step, row in capture(piece.source, steps, decoder=next(iter(piece.wanted)).decoder):
+        rows[settings][step] = row
+    with watchdog.paused():
+        changed = piece.source.kind != "lmdb" and find_source(piece.source.path).stamp != piece.source.stamp
+    if changed:
+        raise ActionrecError(f"{piece.source.path} changed while it was being read. Run the command again.")
+    return {
+        table: [Extracted(piece.key, each, _leading(rows[table.settings], each)) for each in ranges]
+        for table, ranges in piece.wanted.items()
+    }
+
+
+def _leading(rows: Mapping[int, Row], steps: Iterable[int]) -> list[Row]:
+    return [rows[step] for step in itertools.takewhile(rows.__contains__, steps)]

@@ -1,0 +1,188 @@
+"""An input file, of any kind: finding it, recognising it again and opening it."""
+
+import functools
+import hashlib
+import io
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from actionrec.errors import BadSource
+from actionrec.extract import watchdog
+from actionrec.media.frame import Frame
+from actionrec.media.images import decode_images, frame_order
+from actionrec.media.video import decode_video, probe_video
+from actionrec.recipe.inputs import Extract, SourceKind
+from actionrec.store import files
+
+IMAGES_FPS = 25.0
+"""The rate of a folder of frames for which DATA gives none."""
+KIND_NAMES: dict[SourceKind, str] = {
+    "video": "videos",
+    "images": "folders of frames",
+    "skeleton": ".skeleton files",
+    "array": ".npy files",
+    "lmdb": "LMDB features",
+}
+_BY_SUFFIX: dict[str, SourceKind] = {".skeleton": "skeleton", ".npy": "array", ".lmdb": "lmdb"}
+# One listing of a folder is cheaper than this many requests about its files.
+_WORTH_LISTING = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    path: str
+    kind: SourceKind
+    parts: int = 1
+    """How many files it is made of."""
+    size: int = 0
+    modified_ns: int = 0
+    fps: float | None = None
+    """The rate of a source that carries no clock."""
+    data: bytes | None = field(default=None, repr=False)
+    """The content, for a source that arrived as bytes. Its path is then only a name."""
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever the file does."""
+        return f"{self.parts}:{self.size}:{self.modified_ns}"
+
+    @property
+    def images_seconds(self) -> float | None:
+        return self.parts / (self.fps or IMAGES_FPS) if self.kind == "images" else None
+
+    def read(self) -> bytes:
+        return self.data if self.data is not None else _read(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[str | BinaryIO]:
+        """What the video decoder takes."""
+        if self.data is not None:
+            yield io.BytesIO(self.data)
+        elif files.is_remote(self.path):
+            with io.BufferedReader(_RemoteFile(self.path), buffer_size=1 << 21) as file:
+                yield file
+        else:
+            yield self.path
+
+    def frames(self, *, start_seconds: float = 0.0, decoder: str = "pyav") -> Iterator[Frame]:
+        if self.kind == "images":
+            readers = [functools.partial(_read, file.uri) for file in _images(self.path)]
+            yield from decode_images(readers, fps=self.fps or IMAGES_FPS, start_seconds=start_seconds)
+            return
+        with self.open() as file:
+            yield from decode_video(file, start_seconds=start_seconds, decoder=decoder)
+
+    def seconds(self) -> float | None:
+        """The duration of a video or a folder of frames. Raises BadSource for a broken video."""
+        if self.kind != "video":
+            return self.images_seconds
+        with self.open() as file:
+            return probe_video(file).duration_seconds
+
+    def content_hash(self) -> str:
+        digest = hashlib.sha256()
+        if self.kind == "lmdb":
+            # The databases run to tens of GB, so a video's name and their sizes stand for its content.
+            sizes = [file.size for file in _databases(self.path)]
+            digest.update(f"{posixpath.basename(self.path)} {sizes}".encode())
+        else:
+            for uri in [file.uri for file in _images(self.path)] if self.kind == "images" else [self.path]:
+                with watchdog.paused(), files.open_file(uri) as file:
+                    while block := file.read(1 << 23):
+                        digest.update(block)
+        return digest.hexdigest()[:32]
+
+
+def find_source(path: str) -> Source:
+    """The source at `path` as it is now. Raises BadSource if there is none."""
+    if _kind(path) == "lmdb":
+        kind, parts = _kind(path), _databases(path)
+    elif file := files.stat(path):
+        kind, parts = _kind(path), [file]
+    elif files.is_folder(path):
+        kind, parts = "images", _images(path)
+    else:
+        raise BadSource("there is no such file")
+    if not parts:
+        raise BadSource(f"there are no {'frames in this' if kind == 'images' else 'LMDBs in its'} folder")
+    return _source(path, kind, parts)
+
+
+def find_sources(paths: Iterable[str]) -> tuple[dict[str, Source], dict[str, str]]:
+    """Look up many paths in few requests. Returns those found, and the reason for each of the rest."""
+    by_folder = defaultdict(list)
+    for path in paths:
+        by_folder[posixpath.dirname(path)].append(path)
+    found: dict[str, Source] = {}
+    missing: dict[str, str] = {}
+
+    def look_in(folder: str) -> None:
+        many = len(by_folder[folder]) >= _WORTH_LISTING
+        listed = {file.uri: file for file in files.list_files(folder, recursive=False)} if many else {}
+        for path in by_folder[folder]:
+            try:
+                file = listed.get(path)
+                found[path] = _source(path, _kind(path), [file]) if file else find_source(path)
+            except BadSource as error:
+                missing[path] = str(error)
+
+    with ThreadPoolExecutor(files.S3_REQUESTS) as pool:
+        list(pool.map(look_in, by_folder))
+    return found, missing
+
+
+def why_unreadable(source: Source, settings: Extract) -> str | None:
+    if source.kind in settings.reads:
+        return None
+    wanted = " or ".join(KIND_NAMES[kind] for kind in settings.reads)
+    return f"the recipe reads {wanted}, not {KIND_NAMES[source.kind]}"
+
+
+def _kind(path: str) -> SourceKind:
+    return _BY_SUFFIX.get(posixpath.splitext(path)[1].lower(), "video")
+
+
+def _source(path: str, kind: SourceKind, parts: list[files.File]) -> Source:
+    return Source(path, kind, len(parts), sum(f.size for f in parts), max(f.modified_ns for f in parts))
+
+
+def _images(folder: str) -> list[files.File]:
+    with watchdog.paused():
+        named = {posixpath.basename(file.uri): file for file in files.list_files(folder, recursive=False)}
+    return [named[name] for name in frame_order(list(named))]
+
+
+def _databases(path: str) -> list[files.File]:
+    return [file for file in files.list_files(posixpath.dirname(path)) if file.uri.endswith("/data.mdb")]
+
+
+def _read(uri: str) -> bytes:
+    with watchdog.paused():
+        return files.read_bytes(uri)
+
+
+class _RemoteFile(io.RawIOBase):
+    """Ranged reads, during which a slow network is not mistaken for a hanging decoder."""
+
+    def __init__(self, uri: str) -> None:
+        with watchdog.paused():
+            self._file = files.open_file(uri)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origin = (0, self._file.tell(), self._file.size())[whence]
+        return self._file.seek(max(0, min(origin + offset, self._file.size())))
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        with watchdog.paused():
+            return self._file.readinto(buffer)

@@ -1,0 +1,27 @@
+"""Progress, on stderr. Everything is plain text, so a name with brackets in it stays as it is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(text: str) -> None:
+    console.print(text)
+
+
+@contextmanager
+def progress_bar(title: str, *, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. In a log file, only its last state appears."""
+    columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn())
+    remaining = TimeRemainingColumn(elapsed_when_finished=True)
+    with Progress(*columns, remaining, console=console, redirect_stdout=False, refresh_per_second=4) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,106 @@
+"""`evaluate`: score a trained model on labelled clips."""
+
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from actionrec.datasets import Dataset
+from actionrec.errors import ActionrecError
+from actionrec.extract.networks import keep_weights
+from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, Card, extractor_files, read_card, read_lineage
+from actionrec.pipeline.console import plural, say
+from actionrec.pipeline.ingest import Ingested, fill_store, read_data
+from actionrec.pipeline.prepare import samples_of
+from actionrec.pipeline.results import log_results
+from actionrec.pipeline.workers import check_workers, run
+from actionrec.pipeline.workspace import Location, Workspace
+from actionrec.recipe import Recipe, load_recipe
+from actionrec.recipe.loading import Overrides, parse_overrides
+from actionrec.store import files
+from actionrec.tracking.runs import Run
+from actionrec.training.job import Job
+from actionrec.training.metrics import Predictions
+
+_CHANGEABLE = ("data.", "ingest.", "train.workers", "train.device", "train.micro_batch")
+
+
+def evaluate(
+    model: Location, data: Location, overrides: Overrides = (), *, workspace: Location | None = None
+) -> dict[str, Any]:
+    """Score DATA's test split, or all of it if it names no splits.
+
+    Returns `{"top1", "top5", "count", ...}`, with the `run_id` and the `report`.
+    """
+    with Workspace(workspace) as space:
+        uri, bundle = space.find_model(model)
+        recipe = scoring_recipe(read_card(bundle), data, overrides)
+        ingested = ingest_for(space, bundle, recipe, test_part(read_data(data, recipe)))
+        lineage, clips = read_lineage(bundle), ingested.dataset.clips
+        facts = {"Data": files.absolute(data), "Model": uri}
+        if seen := sum(lineage.has_footage(clip, ingested.known[clip.path].content) for clip in clips):
+            facts["Seen in training"] = f"{seen:,} of {plural(len(clips), 'clip')}"
+            say(f"The model has seen {facts['Seen in training']} in training, so these figures flatter it.")
+        with Run.start(space.tracking, recipe.name, name="evaluate") as tracked:
+            tracked.set_tags({"model": uri, "data": facts["Data"], "seen_clips": seen})
+            predictions = score(space, bundle, ingested)
+            metrics, report = log_results(
+                space, tracked, predictions, recipe, split="test", facts=facts, history=[]
+            )
+    return metrics | {"seen_in_training": seen, "run_id": tracked.id, "report": report}
+
+
+def scoring_recipe(card: Card, data: Location, overrides: Overrides = ()) -> Recipe:
+    """The model's own recipe, without what was particular to the machine and the data that trained it."""
+    changes = parse_overrides(overrides)
+    for key in changes:
+        if not key.startswith(_CHANGEABLE):
+            raise ActionrecError(
+                f"{key} is fixed in a trained model. Here you can set {', '.join(_CHANGEABLE)}."
+            )
+    fresh: dict[str, Any] = {"train.workers": 1, "train.device": "auto", "ingest": {}, "data.format": "auto"}
+    if files.stat(files.absolute(data)):  # a CSV has no official splits to choose from
+        fresh |= {"data.split": None, "data.scenario": None}
+    else:
+        del fresh["data.format"]
+    return load_recipe(card.recipe, fresh | changes)
+
+
+def test_part(dataset: Dataset) -> Dataset:
+    if not any(clip.split for clip in dataset.clips):
+        return dataset
+    if clips := [clip for clip in dataset.clips if clip.split == "test"]:
+        return replace(dataset, clips=clips)
+    raise ActionrecError("DATA names splits, but no test split. Mark some clips as test, or name no splits.")
+
+
+def ingest_for(workspace: Workspace, bundle: Path, recipe: Recipe, dataset: Dataset) -> Ingested:
+    """Store what a trained model needs of `dataset`, with its own extractors and classes."""
+    card = read_card(bundle)
+    unknown = sorted({clip.label for clip in dataset.clips} - set(card.labels))
+    if all(clip.label in unknown for clip in dataset.clips):
+        raise ActionrecError(
+            f"DATA's classes, such as {unknown[0]!r}, are none of the model's, such as {card.labels[0]!r}."
+        )
+    if unknown:
+        say(
+            f"The model does not know {plural(len(unknown), 'class')}, such as {unknown[0]!r}. They count as wrong."
+        )
+    check_workers(workspace, recipe.train)
+    for name in extractor_files(recipe):
+        keep_weights((bundle / EXTRACTORS / name).read_bytes(), folder=workspace.extractors)
+    clips = [clip if clip.fps else replace(clip, fps=card.source_fps) for clip in dataset.clips]
+    shapes = {name: spec.shape[1:] for name, spec in card.task.inputs.items()}
+    return fill_store(workspace, replace(dataset, clips=clips, labels=card.labels), recipe, shapes=shapes)
+
+
+def score(workspace: Workspace, bundle: Path, ingested: Ingested) -> Predictions:
+    samples = samples_of(ingested, ingested.dataset, None)
+    folder = f"{workspace.runs}/scoring-{uuid.uuid4().hex}"
+    job = Job(ingested.recipe, read_card(bundle).task, folder, {"test": samples})
+    try:
+        files.write_bytes(job.weights_uri, (bundle / WEIGHTS).read_bytes())
+        run(workspace, job, lambda _: None)
+        return job.predictions("test")
+    finally:
+        files.delete(folder)

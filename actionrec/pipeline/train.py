@@ -1,0 +1,129 @@
+"""`train`: ingest, train, test, and register a version."""
+
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from actionrec.inference.bundle import write_bundle
+from actionrec.pipeline.console import plural, say
+from actionrec.pipeline.ingest import read_data
+from actionrec.pipeline.prepare import Prepared, prepare
+from actionrec.pipeline.recipes import checked_recipe
+from actionrec.pipeline.results import is_non_causal, log_results
+from actionrec.pipeline.workers import check_workers, run
+from actionrec.pipeline.workspace import Location, Workspace
+from actionrec.recipe import Recipe
+from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName
+from actionrec.store import files
+from actionrec.tracking.registry import register
+from actionrec.tracking.runs import Run
+from actionrec.training.checkpoints import Record
+from actionrec.training.job import Job
+
+SECONDS_BETWEEN_LINES = 3
+
+
+def train(
+    data: Location,
+    recipe: RecipeName | Recipe = DEFAULT_RECIPE,
+    overrides: Overrides = (),
+    *,
+    workspace: Location | None = None,
+) -> dict[str, Any]:
+    """Returns `{"run_id", "model", "test": {"top1", "top5", "count", ...}, "report"}`.
+
+    Called again after an interruption, with the same recipe and data, it resumes.
+    """
+    loaded = checked_recipe(recipe, overrides)
+    dataset = read_data(data, loaded)
+    with Workspace(workspace) as space:
+        check_workers(space, loaded.train)
+        backend = space.tracking  # refuses a wrong address before any work is done
+        prepared = prepare(space, dataset, loaded)
+        folder = f"{space.runs}/{prepared.fingerprint}"
+        with open_run(space, folder, lambda: Run.start(backend, loaded.name, name="train")) as tracked:
+            describe_run(tracked, prepared, data=files.absolute(data))
+            job = prepared.job(folder, score=["test"] if prepared.splits["test"] else ["val"])
+            history = _fit(space, job, tracked, prepared)
+            result = publish(space, tracked, prepared, job, history, data=files.absolute(data))
+        files.delete(folder)
+    return result
+
+
+def open_run(workspace: Workspace, folder: str, start: Callable[[], Run]) -> Run:
+    """The MLflow run that an unfinished `folder` belongs to, or a new one."""
+    marker = f"{folder}/run_id"
+    if files.stat(marker) and (tracked := Run.reopen(workspace.tracking, files.read_bytes(marker).decode())):
+        say(f"Resuming run {tracked.id}.")
+        return tracked
+    tracked = start()
+    files.write_bytes(marker, tracked.id.encode())
+    return tracked
+
+
+def describe_run(tracked: Run, prepared: Prepared, *, data: str) -> None:
+    tracked.log_recipe(prepared.card.recipe)
+    sizes = {f"{split}_clips": len(samples) for split, samples in prepared.splits.items()}
+    tracked.set_tags({"data": data, "data_fingerprint": prepared.data_fingerprint} | sizes)
+
+
+def publish(
+    workspace: Workspace, tracked: Run, prepared: Prepared, job: Job, history: list[Record], *, data: str
+) -> dict[str, Any]:
+    """Log the results of a job that has run, and register its model."""
+    recipe, lineage = prepared.card.recipe, prepared.lineage
+    result: dict[str, Any] = {"run_id": tracked.id, "model": None, "test": None, "report": None}
+    for split in job.scored:
+        facts = {
+            "Data": data,
+            "Model": recipe.model.kind,
+            "Training clips": f"{len(prepared.splits['train']):,}",
+        }
+        result[split], result["report"] = log_results(
+            workspace, tracked, job.predictions(split), recipe, split=split, facts=facts, history=history
+        )
+    tags = {
+        "actionrec_version": prepared.card.actionrec_version,
+        "data": data,
+        "data_fingerprint": prepared.data_fingerprint,
+        **({"parents": ", ".join(lineage.parents)} if lineage.parents else {}),
+        **({"non_causal": "true"} if is_non_causal(recipe) else {}),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = Path(scratch, "bundle")
+        write_bundle(bundle, prepared.card, lineage, weights=job.weights_uri, extractors=workspace.extractors)
+        result["model"] = register(tracked, recipe.name, bundle, tags=tags).uri
+    return result
+
+
+def _fit(workspace: Workspace, job: Job, tracked: Run, prepared: Prepared) -> list[Record]:
+    sizes = {split: len(samples) for split, samples in prepared.splits.items()}
+    say(
+        f"Training {job.recipe.name} on {plural(sizes['train'], 'clip')} of {plural(job.task.classes, 'class')}, "
+        f"with {sizes['val']:,} for validation and {sizes['test']:,} for testing."
+    )
+    history: list[Record] = []
+    shown_at = 0.0
+
+    def report(so_far: list[Record]) -> None:
+        nonlocal shown_at
+        new, history[:] = so_far[len(history) :], so_far
+        due = time.monotonic() - shown_at > SECONDS_BETWEEN_LINES
+        for record in new:
+            if record["epoch"] == record["epochs"] or (due and record is new[-1]):
+                say(describe_epoch(record))
+                tracked.log_history(so_far)
+                shown_at = time.monotonic()
+
+    run(workspace, job, report)
+    tracked.log_history(history)
+    return history
+
+
+def describe_epoch(record: Mapping[str, Any]) -> str:
+    line = f"  {record['stage']} {record['epoch']}/{record['epochs']}: loss {record['train_loss']:.3f}"
+    if "val_top1" in record:
+        line += f", validation top-1 {record['val_top1']:.1%}"
+    return f"{line}, {record['clips_per_second']:,.0f} clips/s"

@@ -1,0 +1,26 @@
+"""`ui`: MLflow's pages for a workspace."""
+
+import os
+import subprocess
+import sys
+
+from actionrec.errors import ActionrecError
+from actionrec.pipeline.console import say
+from actionrec.pipeline.workspace import Location, Workspace
+
+
+def ui(*, port: int = 5000, workspace: Location | None = None) -> None:
+    """Serve MLflow's UI on this machine only, until interrupted."""
+    space = Workspace(workspace, create=False)
+    uri = space.tracking.uri
+    if uri.startswith(("http:", "https:")):
+        say("Runs go to an MLflow server. Its UI is at the address in MLFLOW_TRACKING_URI.")
+        return
+    say(f"MLflow's UI is starting at http://127.0.0.1:{port}. Stop it with Ctrl-C.")
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    # The address goes in the environment, where a database password is not on show.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    if subprocess.run([*command, "--no-serve-artifacts"], env=os.environ | settings).returncode:
+        raise ActionrecError(
+            f"MLflow's UI stopped. If port {port} is in use, pass --port. See {space.log_file}."
+        )

@@ -1,0 +1,23 @@
+"""Views to a model's input tensors."""
+
+from collections.abc import Sequence
+
+import torch
+
+from actionrec.media.crops import PictureView, normalised
+from actionrec.models.base import Inputs
+from actionrec.sampling.views import View
+
+
+def collate(views: Sequence[View]) -> View:
+    return torch.utils.data.default_collate(list(views))
+
+
+def to_inputs(batch: View, device: torch.device) -> Inputs:
+    """Move a collated batch to the device, and normalise its pictures there."""
+    return {
+        name: normalised(*(part.to(device, non_blocking=True) for part in value))
+        if isinstance(value, PictureView)
+        else value.to(device, non_blocking=True)
+        for name, value in batch.items()
+    }

@@ -1,0 +1,77 @@
+"""A clip's rows to a model's inputs. Training, evaluation and prediction all come through here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from actionrec.media.crops import PictureView, picture_view
+from actionrec.recipe.inputs import Flow, Frames, Input
+from actionrec.sampling.skeletons import skeleton_view
+from actionrec.sampling.steps import Span, choose_steps, count_views
+from actionrec.store.rows import Rows
+
+View = dict[str, Any]
+"""One sample, or a batch of them: an array or a `PictureView` for each input."""
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A clip with its source's rows, by input name."""
+
+    span: Span
+    rows: Mapping[str, Rows]
+
+    def count_views(self, inputs: Mapping[str, Input]) -> int:
+        return max(count_views(self.span, inputs[name], length=self.rows[name].length) for name in inputs)
+
+    def view(
+        self, inputs: Mapping[str, Input], *, seed: Sequence[int] | None = None, number: int = 0
+    ) -> View:
+        """An augmented sample drawn from `seed`, or else test view `number`."""
+        view = {}
+        for name, spec in inputs.items():
+            # Each input draws the same numbers, so that RGB and flow get the same crop and flip.
+            timing, framing = (np.random.default_rng([*seed, part]) if seed else None for part in (1, 2))
+            steps = choose_steps(self.span, spec, length=self.rows[name].length, rng=timing, view=number)
+            view[name] = load_steps(self.rows[name], steps, spec, rng=framing)
+        return view
+
+
+def load_steps(rows: Rows, steps: np.ndarray, spec: Input, *, rng: np.random.Generator | None = None) -> Any:
+    """One input's part of a view, from (T, stack) steps."""
+    found, stack = rows.take(steps.ravel().tolist()), steps.shape[1]
+    if isinstance(spec.extract, Frames | Flow):
+        stacks = [found[start : start + stack] for start in range(0, len(found), stack)]
+        return picture_view(stacks, spec.extract, spec.image, rng=rng)
+    if spec.extract.gives == "skeletons":
+        return skeleton_view(np.stack(found), steps=spec.sample.steps, rng=rng, **spec.pose.model_dump())
+    return np.stack(found)
+
+
+def why_misshapen(found: tuple[int, ...], expected: tuple[int, ...]) -> str | None:
+    if found == expected:
+        return None
+    if len(found) == 1:
+        return f"it has {found[0]} features a step, but the model takes {expected[0]}"
+    return "it has {} joints in {}D, but the model takes {} in {}D".format(*found[1:], *expected[1:])
+
+
+def shape_of(footage: Footage, name: str, spec: Input) -> tuple[int, ...]:
+    """The shape of a training sample, as the model gets it."""
+    value = footage.view({name: spec}, seed=(0,))[name]
+    return np.moveaxis(value.pixels, -1, 1).shape if isinstance(value, PictureView) else value.shape
+
+
+def measure_pictures(footage: Sequence[Footage], name: str, spec: Input) -> tuple[list[float], list[float]]:
+    """The mean and deviation of an input's test views, on a scale of 0 to 1."""
+    raw = spec.model_copy(update={"image": spec.image.model_copy(update={"mean": (0,), "std": (1,)})})
+    moments = []
+    for each in footage:
+        pixels, gain, offset = each.view({name: raw})[name]
+        values = pixels * gain + offset
+        axes = (0, 1, 2) if spec.extract.gives == "frames" else None  # flow's planes share one scale
+        moments.append([np.mean(power, axis=axes, dtype=np.float64) for power in (values, values**2)])
+    mean, square = np.mean(moments, axis=0).reshape(2, -1)
+    return mean.round(5).tolist(), np.sqrt(np.maximum(square - mean**2, 1e-6)).round(5).tolist()

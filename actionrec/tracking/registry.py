@@ -1,0 +1,112 @@
+"""Registered models: adding versions and finding them."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from actionrec.errors import ActionrecError, unknown_name
+from actionrec.tracking.backend import Backend
+from actionrec.tracking.runs import Run
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+_BUNDLE = "bundle"
+_REGISTERED = re.compile(r"(?:models:/)?(?P<name>\w[\w.\-]*)(?:/(?P<version>\d+|latest)|@(?P<alias>[\w-]+))?")
+_REQUIREMENTS = ("actionrec", "mlflow", "torch", "torchvision", "timm", "av", "numba")
+
+
+class Version(NamedTuple):
+    name: str
+    number: int
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+
+def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> Version:
+    """Log the bundle as a pyfunc model, and make it the newest version of `name` and its challenger."""
+    from actionrec.tracking.serving import SIGNATURE
+
+    client = run.client
+    with tempfile.TemporaryDirectory() as folder:
+        mlflow.pyfunc.save_model(
+            f"{folder}/model",
+            python_model=str(Path(__file__).with_name("pyfunc_entry.py")),
+            artifacts={_BUNDLE: str(bundle.rename(bundle.with_name(_BUNDLE)))},
+            signature=SIGNATURE,
+            pip_requirements=[
+                f"{each}=={metadata.version(each).partition('+')[0]}" for each in _REQUIREMENTS
+            ],
+        )
+        client.log_artifacts(run.id, f"{folder}/model", "model")
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    # A run that was killed just after registering must not register twice when it resumes.
+    made = client.search_model_versions(f"run_id = '{run.id}'")
+    source = f"{client.get_run(run.id).info.artifact_uri}/model"
+    version = made[0] if made else client.create_model_version(name, source, run.id, tags=dict(tags))
+    client.set_registered_model_alias(name, CHALLENGER, version.version)
+    return Version(name, int(version.version))
+
+
+def aliases(backend: Backend, name: str) -> dict[str, int]:
+    try:
+        return {
+            alias: int(number) for alias, number in backend.client.get_registered_model(name).aliases.items()
+        }
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        known = [each.name for each in backend.client.search_registered_models(max_results=100)]
+        raise ActionrecError(unknown_name("model", name, known)) from None
+
+
+def is_registered_name(model: str) -> bool:
+    """Whether `model` is NAME, NAME/3 or NAME@alias, with or without `models:/`, and not a saved model."""
+    return bool(_REGISTERED.fullmatch(model)) and not os.path.isfile(f"{model}/MLmodel")
+
+
+def find_version(backend: Backend, model: str) -> Version:
+    """The version that `model` means. A bare name means its champion, or else its newest version."""
+    match = _REGISTERED.fullmatch(model)
+    if not match:
+        raise ActionrecError(f"Expected a model such as NAME or models:/NAME/3, but got {model!r}.")
+    name, number, alias = match.group("name", "version", "alias")
+    named = aliases(backend, name)
+    if alias and alias not in named:
+        raise ActionrecError(f"For {name}: " + unknown_name("alias", alias, named))
+    if alias or (not number and CHAMPION in named):
+        return Version(name, named[alias or CHAMPION])
+    wanted = f" AND version_number = {number}" if number not in (None, "latest") else ""
+    found = backend.client.search_model_versions(f"name = '{name}'{wanted}", 1, ["version_number DESC"])
+    if not found:
+        raise ActionrecError(
+            f"{name} has no version{' ' + number if wanted else 's'}. See `actionrec inspect`."
+        )
+    return Version(name, int(found[0].version))
+
+
+def fetch_bundle(backend: Backend | None, model: Version | str) -> Path:
+    """The local folder of a model's bundle. `model` may also be any MLflow URI, or a saved model's folder."""
+    try:
+        if isinstance(model, Version):
+            assert backend is not None
+            model = backend.client.get_model_version_download_uri(model.name, str(model.number))
+        uri = backend.uri if backend else None
+        folder = mlflow.artifacts.download_artifacts(model, tracking_uri=uri, registry_uri=uri)
+    except (MlflowException, OSError) as error:
+        raise ActionrecError(f"Cannot fetch the model {model}: {error}") from error
+    bundle = Path(folder, "artifacts", _BUNDLE)
+    if not bundle.is_dir():
+        raise ActionrecError(f"{model} is not a model that actionrec trained.")
+    return bundle

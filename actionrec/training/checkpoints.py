@@ -1,0 +1,56 @@
+"""A run's saved state. It holds no random state, because every step seeds its own."""
+
+import io
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from actionrec.store import files
+from actionrec.store.table import check_format
+
+FORMAT_VERSION = 1
+MAX_SHARE_OF_TIME = 0.03
+
+Record = dict[str, Any]
+"""One epoch's stage, number, rates and metrics."""
+
+
+@dataclass
+class Progress:
+    stage: int = 0
+    step: int = 0
+    """Optimiser steps taken in the stage."""
+    optimiser: dict[str, Any] | None = None
+    best_weights: dict[str, Tensor] | None = None
+    best_merit: tuple[float, ...] = ()
+    history: list[Record] = field(default_factory=list)
+
+
+class Checkpoints:
+    def __init__(self, folder: str, *, every_seconds: float) -> None:
+        self.uri = f"{folder}/checkpoint.pt"
+        self.every_seconds = every_seconds
+        self._due = time.monotonic() + every_seconds
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, model: nn.Module, progress: Progress) -> None:
+        began, buffer = time.monotonic(), io.BytesIO()
+        torch.save({"format_version": FORMAT_VERSION, "model": model.state_dict(), **vars(progress)}, buffer)
+        files.write_bytes(self.uri, buffer.getvalue())
+        now = time.monotonic()
+        self._due = now + (self.every_seconds and max(self.every_seconds, (now - began) / MAX_SHARE_OF_TIME))
+
+    def load(self, model: nn.Module) -> Progress | None:
+        """Restore the model from the last checkpoint, if there is one."""
+        if not files.stat(self.uri):
+            return None
+        state = torch.load(io.BytesIO(files.read_bytes(self.uri)), map_location="cpu", weights_only=True)
+        check_format(state.pop("format_version"), known=FORMAT_VERSION, what=f"The checkpoint {self.uri}")
+        model.load_state_dict(state.pop("model"))
+        return Progress(**state)

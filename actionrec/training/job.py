@@ -1,0 +1,112 @@
+"""What a worker does: train a model's stages in order, then score it. Results go to the job's folder."""
+
+import io
+from dataclasses import dataclass, replace
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from actionrec.errors import ActionrecError, unknown_name
+from actionrec.models.base import ActionModel, Task
+from actionrec.models.catalog import build_model
+from actionrec.models.weights import serialise
+from actionrec.recipe import Recipe
+from actionrec.store import files
+from actionrec.training.checkpoints import Checkpoints, Progress
+from actionrec.training.feed import Feed
+from actionrec.training.hardware import Hardware
+from actionrec.training.loop import Report, StageLoop
+from actionrec.training.metrics import Predictions
+from actionrec.training.samples import Samples
+from actionrec.training.scoring import predictions_of, score_clips
+from actionrec.training.starting import Start, load_start
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    task: Task
+    folder: str
+    scored: dict[str, Samples]
+    """The splits to score at the end, by name."""
+    train: Samples | None = None
+    """None only scores the weights that are in the folder."""
+    val: Samples | None = None
+    start: Start | None = None
+
+    @property
+    def weights_uri(self) -> str:
+        return f"{self.folder}/weights.safetensors"
+
+    def predictions(self, split: str) -> Predictions:
+        """The result of a job that has run."""
+        scores = np.load(io.BytesIO(files.read_bytes(f"{self.folder}/{split}.npy")))
+        return predictions_of(scores, self.scored[split], self.recipe)
+
+
+def run_job(job: Job, report: Report) -> ActionModel:
+    hardware = Hardware.find(job.recipe.train)
+    torch.manual_seed(job.recipe.seed)
+    model = build_model(job.recipe.model, job.task).to(hardware.device)
+    if job.train is None:
+        model.load_state_dict(safetensors.torch.load(files.read_bytes(job.weights_uri)))
+    else:
+        _train(job, model, hardware, report)
+    # In float32, so that `predict` gives these scores on any machine.
+    exact = replace(hardware, bf16=False)
+    for split, samples in job.scored.items():
+        feed = Feed(model, None, samples.footage, job.recipe.used_inputs, exact)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            scores, buffer = score_clips(feed, samples, job.recipe), io.BytesIO()
+        if hardware.rank == 0:
+            np.save(buffer, scores)
+            files.write_bytes(f"{job.folder}/{split}.npy", buffer.getvalue())
+    return model
+
+
+def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
+    """Refuse settings that the model cannot use. Returns the epochs of each stage that will run."""
+    with torch.device("meta"):
+        model = build_model(recipe.model, task)
+    stages = model.stages()
+    known = {*stages, *model.stage_names, *recipe.inputs}
+    for name in recipe.train.stages.keys() - known:
+        raise ActionrecError("In train.stages: " + unknown_name("stage", name, stages))
+    groups = {group for stage in stages.values() for group in stage.groups}
+    for name in stages:
+        settings = recipe.train.stage(name)
+        for group in settings.lr_scale.keys() - groups:
+            raise ActionrecError("In lr_scale: " + unknown_name("parameter group", group, groups))
+        for each in settings.sample.keys() - recipe.inputs.keys():
+            raise ActionrecError("In a stage's sample: " + unknown_name("input", each, recipe.inputs))
+        if min(settings.batch_size, clips) < recipe.train.workers:
+            raise ActionrecError(
+                f"A batch of {min(settings.batch_size, clips)} clips cannot be shared among "
+                f"{recipe.train.workers} workers. Raise train.batch_size or lower train.workers."
+            )
+    return {name: epochs for name in stages if (epochs := recipe.train.stage(name).epochs)}
+
+
+def _train(job: Job, model: ActionModel, hardware: Hardware, report: Report) -> None:
+    assert job.train is not None and job.val is not None
+    checkpoints = Checkpoints(job.folder, every_seconds=job.recipe.train.checkpoint_seconds)
+    progress = checkpoints.load(model)
+    if progress is None and hardware.rank == 0:
+        load_start(model, job.recipe.model, job.start, labels=job.train.dataset.labels)
+    progress = progress or Progress()
+    hardware.share(model)
+    for index, name in list(enumerate(model.stages()))[progress.stage :]:
+        if job.recipe.train.stage(name).epochs:
+            if progress.step == 0:
+                torch.manual_seed(job.recipe.seed)
+                model.begin_stage(name)
+            StageLoop(model, name, job.recipe, job.train, job.val, hardware).run(
+                progress, checkpoints, report
+            )
+        progress = Progress(stage=index + 1, history=progress.history)
+        if hardware.rank == 0:
+            checkpoints.save(model, progress)
+    if hardware.rank == 0:
+        report(progress.history)
+        files.write_bytes(job.weights_uri, serialise(model.state_dict()))
