@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from typing import BinaryIO
 
 from av import FFmpegError
@@ -12,65 +13,59 @@ from actionrec.errors import BadSource
 Source = str | BinaryIO
 
 # On S3 each read is a request, and demuxers ask for a few kilobytes at a time.
-_BUFFER_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
+_BLOCKS_KEPT = 4
 
 
-class _Shield(io.RawIOBase):
-    """A nameless view of a file that keeps read faults to itself.
+class SourceBytes:
+    """A nameless, cached view of a file that keeps read faults to itself.
 
     With no name, only the content decides the format. FFmpeg would take a failed read for damage or
-    for the end of the file, so the fault is kept for `SourceBytes.raise_fault`.
+    for the end of the file, so the fault is kept for `raise_fault`.
     """
 
     def __init__(self, file: BinaryIO) -> None:
-        self.file = file
-        self.fault: Exception | None = None
         self.size = file.seek(0, io.SEEK_END)
-        self.position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
+        self._position = 0
+        self._fault: Exception | None = None
+        self._block = lru_cache(_BLOCKS_KEPT)(partial(_read_block, file, self.size))
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = max(0, offset + (0, self.position, self.size)[whence])
-        return self.position
+        self._position = max(0, offset + (0, self._position, self.size)[whence])
+        return self._position
 
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        wanted = min(len(buffer), self.size - self.position)
-        if wanted <= 0 or self.fault:
-            return 0
-        try:
-            self.file.seek(self.position)
-            if not (data := self.file.read(wanted)):
-                raise OSError(f"Reading stopped at byte {self.position} of {self.size}.")
-        except Exception as fault:
-            self.fault = fault
-            return 0
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
+    def tell(self) -> int:
+        return self._position
 
-
-class SourceBytes(io.BufferedReader):
-    def __init__(self, file: BinaryIO) -> None:
-        self._shield = _Shield(file)
-        self.size = self._shield.size
-        super().__init__(self._shield, _BUFFER_BYTES)
+    def read(self, count: int) -> bytes:
+        data = self.read_at(self._position, count)
+        self._position += len(data)
+        return data
 
     def read_at(self, position: int, count: int) -> bytes:
         """Read without disturbing a demuxer that shares the file."""
-        before = self.tell()
-        self.seek(position)
-        data = self.read(count)
-        self.seek(before)
+        data, count = b"", min(count, self.size - position)
+        while len(data) < count and not self._fault:
+            number, offset = divmod(position + len(data), _BLOCK_BYTES)
+            try:
+                data += self._block(number)[offset : offset + count - len(data)]
+            except Exception as fault:
+                self._fault = fault
         return data
 
     def raise_fault(self) -> None:
-        if self._shield.fault:
-            raise self._shield.fault from None
+        if self._fault:
+            raise self._fault from None
+
+
+def _read_block(file: BinaryIO, size: int, number: int) -> bytes:
+    start, block = number * _BLOCK_BYTES, b""
+    file.seek(start)
+    while missing := min(_BLOCK_BYTES, size - start) - len(block):
+        if not (part := file.read(missing)):
+            raise OSError(f"Reading stopped at byte {start + len(block)} of {size}.")
+        block += part
+    return block
 
 
 @contextmanager

@@ -13,7 +13,9 @@ _BT601, _BT709, _BT2020 = (0.299, 0.114), (0.2126, 0.0722), (0.2627, 0.0593)
 LUMA_WEIGHTS = {1: _BT709, 2: _BT601, 5: _BT601, 6: _BT601, 9: _BT2020}
 HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
-_BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
+_BT2020_TO_BT709 = np.array(
+    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]]
+)
 _HDR_WHITE_NITS = 203
 
 
@@ -57,7 +59,9 @@ def _light_levels(curve: int) -> np.ndarray:
     signal = np.linspace(0, 1, 256)
     if curve == ColorTrc.SMPTE2084:
         root = signal ** (1 / 78.84375)
-        nits = 10_000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578)
+        nits = 10_000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (
+            1 / 0.1593017578
+        )
     else:
         bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
         nits = 1000 * np.where(signal <= 0.5, signal**2 / 3, bright) ** 1.2

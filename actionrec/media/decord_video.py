@@ -1,7 +1,8 @@
 """Decoding with decord, which returns wrong frames without a word for some files.
 
 So it reads in order only, its frames must match the container's packets in number and time, and each key
-frame must match PyAV's picture of it.
+frame must match PyAV's picture of it. An AVI's packets say neither whether nor when they are shown, so
+there PyAV decodes alongside and checks every frame.
 """
 
 import shutil
@@ -16,9 +17,12 @@ import numpy as np
 
 from actionrec.errors import BadSource
 from actionrec.media.demux import Demuxer
-from actionrec.media.pictures import Timed
+from actionrec.media.pictures import Timed, decode_pictures
 
-_MOST_PIXEL_ERROR = 4  # mean, of 255: the two libraries round colours differently
+# When a frame is shown and for how many ticks, and its true picture if that is known.
+_Expected = tuple[int, int, av.VideoFrame | None]
+
+_MOST_LUMA_ERROR = 8  # of 255, over any 8×8 patch: the two libraries round colours differently
 
 
 def _refusal(reason: str) -> BadSource:
@@ -27,74 +31,73 @@ def _refusal(reason: str) -> BadSource:
 
 def decord_pictures(demuxer: Demuxer, first: Timed) -> Iterator[Timed]:
     """Yield every picture as it is stored, given the first as PyAV decodes it."""
-    ticks = _display_ticks(demuxer, origin=first[0])
-    quarter_turns = round(first[1].rotation / 90)
+    if demuxer.format not in ("mov", "avi", "matroska"):
+        raise _refusal(f"it loses frames in {demuxer.format} files")
+    origin, quarter_turns = first[0], round(first[1].rotation / 90)
     # decord would hold a file object in memory, and would read meaning into a path's name.
     with NamedTemporaryFile() as copy:
         demuxer.data.seek(0)
         shutil.copyfileobj(demuxer.data, copy)
         demuxer.data.raise_fault()
         copy.flush()
-        keys = _key_pictures(demuxer)
-        key = next(keys, None)
         try:
             reader = decord.VideoReader(copy.name, num_threads=1, fault_tol=1e-9)
-            _check_times(reader, ticks, demuxer)
-            for tick, following in pairwise([*ticks, None]):
+            plan = (
+                _by_packets(demuxer, reader, origin) if demuxer.has_display_times else _by_decoding(demuxer)
+            )
+            for tick, duration, truth in plan:
                 # decord turns pictures upright, but knows nothing of mirroring.
                 pixels = np.ascontiguousarray(np.rot90(reader.next().asnumpy(), -quarter_turns))
-                if key and key[0] == tick:
-                    _check_pixels(pixels, key[1])
-                    key = next(keys, None)
+                if truth is not None:
+                    _check_pixels(pixels, truth)
                 picture = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
-                picture.duration = following - tick if following else 0
+                picture.duration, picture.color_trc = duration, first[1].color_trc
                 yield tick, picture
         except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, StopIteration) as error:
             raise _refusal("it fails to decode some frames") from error
 
 
-def _display_ticks(demuxer: Demuxer, *, origin: int) -> list[int]:
-    if demuxer.format not in ("mov", "avi", "matroska"):
-        raise _refusal(f"it loses frames in {demuxer.format} files")
-    if not demuxer.has_display_times and demuxer.stream.codec_context.has_b_frames:
-        raise _refusal("it misplaces the B-frames of an AVI")
+def _by_decoding(demuxer: Demuxer) -> Iterator[_Expected]:
+    for tick, picture in decode_pictures(demuxer, demuxer.packets()):
+        yield tick, picture.duration, picture
+
+
+def _by_packets(demuxer: Demuxer, reader: decord.VideoReader, origin: int) -> Iterator[_Expected]:
     ticks = []
     for packet in demuxer.packets():
-        if packet.is_discard:
+        if packet.is_discard or packet.pts is None:
             raise _refusal("it repeats frames where an edit list hides some")
-        ticks.append(_tick(demuxer, packet))
+        ticks.append(packet.pts)
     ticks.sort()
-    if ticks[0] != origin:
-        raise _refusal("its first packets show nothing")
-    return ticks
+    if len(reader) != len(ticks) or ticks[0] != origin:
+        raise _refusal("its frames do not match the container's packets")
+    seconds = reader.get_frame_timestamp(range(len(ticks)))[:, 0]
+    if not np.allclose(
+        seconds - seconds[0], (np.array(ticks) - origin) * float(demuxer.tick_seconds), atol=1e-3
+    ):
+        raise _refusal("its frame times differ from the container's")
+
+    keys = _key_pictures(demuxer)
+    key = next(keys, None)
+    for tick, following in pairwise(ticks + ticks[-1:]):
+        is_key = key is not None and key.pts == tick
+        yield tick, following - tick, key if is_key else None
+        if is_key:
+            key = next(keys, None)
 
 
-def _tick(demuxer: Demuxer, packet: av.Packet) -> int:
-    tick = demuxer.tick(packet)
-    if tick is None:
-        raise _refusal("a frame has no time")
-    return tick
-
-
-def _key_pictures(demuxer: Demuxer) -> Iterator[Timed]:
+def _key_pictures(demuxer: Demuxer) -> Iterator[av.VideoFrame]:
     for packet in demuxer.packets():
         if packet.is_keyframe:
             codec = demuxer.stream.codec_context
             codec.flush_buffers()
-            for picture in codec.decode(packet) + codec.decode(None):
-                yield _tick(demuxer, packet), picture
+            yield from codec.decode(packet) + codec.decode(None)
 
 
-def _check_times(reader: decord.VideoReader, ticks: list[int], demuxer: Demuxer) -> None:
-    if len(reader) != len(ticks):
-        raise _refusal(f"it finds {len(reader)} frames in {len(ticks)} packets")
-    theirs = reader.get_frame_timestamp(range(len(ticks)))[:, 0]
-    ours = (np.array(ticks) - ticks[0]) * float(demuxer.tick_seconds)
-    if not np.allclose(theirs - theirs[0], ours, atol=1e-3):
-        raise _refusal("its frame times differ from the container's")
-
-
-def _check_pixels(pixels: np.ndarray, picture: av.VideoFrame) -> None:
-    expected = picture.to_ndarray(format="rgb24", src_color_range=picture.color_range, threads=1)
-    if pixels.shape != expected.shape or cv2.absdiff(pixels, expected).mean() > _MOST_PIXEL_ERROR:
-        raise _refusal("its key frames differ from the stream's")
+def _check_pixels(pixels: np.ndarray, truth: av.VideoFrame) -> None:
+    expected = truth.to_ndarray(format="rgb24", src_color_range=truth.color_range, threads=1)
+    if pixels.shape == expected.shape:
+        error = cv2.absdiff(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (pixels, expected)))
+        if cv2.blur(error, (8, 8)).max() <= _MOST_LUMA_ERROR:
+            return
+    raise _refusal("its pictures differ from the stream's")

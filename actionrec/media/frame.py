@@ -43,7 +43,9 @@ class Display:
     transpose: bool = False
     flip_rows: bool = False
     flip_columns: bool = False
-    _scalers: dict[tuple[str, Size], VideoReformatter] = field(default_factory=lambda: defaultdict(VideoReformatter))
+    _scalers: dict[tuple[str, Size], VideoReformatter] = field(
+        default_factory=lambda: defaultdict(VideoReformatter)
+    )
 
     def rgb(self, picture: VideoFrame, size: Size) -> np.ndarray:
         return self._upright(self._stored_rgb(picture, size))
@@ -57,7 +59,9 @@ class Display:
             # Most pictures are 4:2:0 already, and then swscale has nothing to do but any resizing.
             is_full_range = picture.color_range == ColorRange.JPEG or layout.startswith("yuvj")
             layout = layout if layout == "yuvj420p" else "yuv420p"
-            scaled = self._scale(picture, size, layout, ColorRange.JPEG if is_full_range else picture.color_range)
+            scaled = self._scale(
+                picture, size, layout, ColorRange.JPEG if is_full_range else picture.color_range
+            )
             planes = jpeg_colours(_views(scaled), picture.colorspace, is_full_range=is_full_range)
         else:
             planes = _views(self._scale(picture, size, "yuv420p", ColorRange.JPEG, Colorspace.ITU601))

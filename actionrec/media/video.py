@@ -41,9 +41,13 @@ def probe_video(source: Source) -> VideoInfo:
         packets = map(spans.add, demuxer.packets())
         origin, picture = _first(decode_pictures(demuxer, packets))
         size = _display(demuxer, picture).size
+        start = origin if demuxer.has_display_times else spans.start
+        if not demuxer.has_display_times and picture.dts is not None:
+            # Pictures trail their packets by the decoder's delay. Any further wait was Xvid's empty packets.
+            delay = demuxer.stream.codec_context.reorder_depth
+            start, spans.count = origin - delay * demuxer.ticks_shown(picture), delay + 1
         for _ in packets:
             pass
-        start = origin if demuxer.has_display_times else spans.start
         duration_seconds = float((max(spans.stop, start + 1) - start) * demuxer.tick_seconds)
         fps = spans.count / duration_seconds
         return VideoInfo(duration_seconds, size, demuxer.fps if abs(fps / demuxer.fps - 1) < 0.01 else fps)
@@ -97,7 +101,10 @@ def decode_video(source: Source, *, start_seconds: float = 0.0, decoder: str = "
 def _first(pictures: Iterator[Timed]) -> Timed:
     if first := next(pictures, None):
         return first
-    raise BadSource("The video has no frame that can be decoded: it is truncated or damaged. Export it again.")
+    raise BadSource(
+        "The video has no frame that can be decoded: it is truncated or damaged, or keeps its frames in "
+        "another file. Export it again."
+    )
 
 
 def _too_long() -> BadSource:

@@ -27,6 +27,7 @@ _CODEC_OPTIONS = {
     },
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "18"},
     "mpeg4": {"bf": "2", "qmax": "3", "sc_threshold": "1000000000"},
+    "wmv2": {"qmax": "3"},
     "mpeg2video": {"bf": "2", "qmax": "3", "sc_threshold": "1000000000"},
 }
 
@@ -124,7 +125,9 @@ class NumberedVideo:
 def numbered_video(folder, name, *, count=COUNT, size=SIZE, store=None, times=None, fps=25, **settings):
     """Write frames 0 to `count` − 1. `store` maps a frame as shown to the frame as stored."""
     frames = (numbered_frame(n, size) for n in range(count))
-    path = write_video(folder / name, map(store, frames) if store else frames, fps=fps, times=times, **settings)
+    path = write_video(
+        folder / name, map(store, frames) if store else frames, fps=fps, times=times, **settings
+    )
     seconds = [n / fps for n in range(count)] if times is None else [time - times[0] for time in times]
     return NumberedVideo(path, seconds, list(range(count)), size)
 

@@ -1,0 +1,136 @@
+"""Conversions of single frames, and folders of frames."""
+
+import io
+
+import av
+import numpy as np
+import pytest
+import simplejpeg
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from actionrec.errors import BadSource
+from actionrec.media.frame import Display, Frame, fit_short_side
+from actionrec.media.images import decode_images, frame_order
+from actionrec.media.video import decode_video
+from tests.support.videos import SIZE, numbered_frame, read_cells, read_number, write_video
+
+
+def frame_of(picture):
+    return Frame(0, 1, Display((picture.height, picture.width)), lambda: picture)
+
+
+def image(pixels, kind="PNG", **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, kind, **options)
+    return file.getvalue
+
+
+@given(st.integers(1, 8192), st.integers(1, 8192), st.integers(1, 1024))
+def test_fit_short_side(height, width, short_side):
+    fitted = fit_short_side((height, width), short_side)
+    assert min(fitted) == min(height, width, short_side)
+    assert fitted == pytest.approx(np.array([height, width]) * min(fitted) / min(height, width), abs=0.501)
+
+
+@pytest.mark.parametrize("layout", ["yuv420p", "yuv422p", "yuv444p", "yuv420p10le", "nv12"])
+@pytest.mark.parametrize(("name", "tag"), [("ITU601", 6), ("ITU709", 1), ("BT2020", 9), ("SMPTE240M", 7)])
+@pytest.mark.parametrize("levels", [1, 2])
+def test_colours_survive_every_matrix_and_range(layout, name, tag, levels):
+    pixels = numbered_frame(0b1010, (160, 128))
+    picture = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+        format=layout, dst_colorspace=name, dst_color_range=levels, threads=1
+    )
+    assert (picture.colorspace, picture.color_range) == (tag, levels)
+    frame = frame_of(picture)
+    for rgb in (frame.rgb(), simplejpeg.decode_jpeg(frame.jpeg(quality=100))):
+        assert read_cells(rgb) == pytest.approx(read_cells(pixels), abs=4)
+
+
+@pytest.mark.parametrize(("curve", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)], ids=["PQ", "HLG"])
+def test_hdr_is_tone_mapped(tmp_path, curve, grey, white):
+    def prepare(_, stream):
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = curve, 9
+
+    # Black, the reference levels of a grey card and of paper white, and the peak.
+    signal = np.round(np.array([0, grey, white, 1]) * 255).astype(np.uint8).repeat(16)
+    pixels = np.broadcast_to(signal[None, :, None], (32, 64, 3))
+    path = write_video(
+        tmp_path / "hdr.mp4", [pixels], pixel_format="yuv420p10le", colorspace="BT2020", prepare=prepare
+    )
+    frame = next(decode_video(str(path)))
+    for shown in (frame.grey(), frame.rgb()[..., 1], simplejpeg.decode_jpeg(frame.jpeg(quality=95))[..., 0]):
+        assert shown[16, 8::16].tolist() == pytest.approx([0, 108, 221, 253], abs=5)
+
+
+def test_shrinking_does_not_alias():
+    stripes = np.zeros((240, 240), np.uint8)
+    stripes[:, ::2] = 255
+    frame = frame_of(av.VideoFrame.from_ndarray(stripes, "gray").reformat(format="yuv420p"))
+    for small in (frame.grey((47, 47)), frame.rgb((47, 47))):
+        assert np.abs(small - 127.5).max() < 30
+
+
+@given(st.integers(1, 20), st.integers(1, 20))
+def test_jpeg_of_any_size_ignores_what_lies_past_the_edge(height, width):
+    picture = av.VideoFrame(width, height, "yuvj420p")
+    for plane, level in zip(picture.planes, (100, 128, 128), strict=True):
+        padded = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+        padded[:], padded[:, : plane.width] = 255, level
+    decoded = simplejpeg.decode_jpeg(frame_of(picture).jpeg(quality=50))
+    assert np.array_equal(decoded, np.full((height, width, 3), 100))
+
+
+def test_changing_a_result_does_not_change_the_frame():
+    frame = next(decode_images([image(numbered_frame(5))], fps=1))
+    frame.rgb()[:] = frame.grey()[:] = 0
+    assert read_number(frame.rgb()) == read_number(frame.grey()) == 5
+
+
+def test_frame_order():
+    names = ["f10.JPG", ".DS_Store", "._f1.jpg", "f2.png", "notes.txt", "F3.jpeg", "f1.jpg"]
+    assert frame_order(names) == ["f1.jpg", "f2.png", "F3.jpeg", "f10.JPG"]
+
+
+@given(st.lists(st.integers(0, 10**6), unique=True), st.text("ab_²-", max_size=3))
+def test_frame_order_follows_the_numbers(numbers, prefix):
+    assert frame_order(f"{prefix}{n}.png" for n in numbers) == [f"{prefix}{n}.png" for n in sorted(numbers)]
+
+
+@given(st.sampled_from([10, 25, 29.97]), st.integers(0, 35), st.sampled_from([0, 0.3, 0.9]))
+def test_images_start_with_the_one_on_screen(fps, index, fraction):
+    frames = decode_images([image(numbered_frame(0))] * 30, fps=fps, start_seconds=(index + fraction) / fps)
+    assert [frame.seconds for frame in frames] == [n / fps for n in range(min(index, 29), 30)]
+
+
+def test_images_of_every_kind_come_upright_at_the_first_size():
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    deep = np.asarray(Image.fromarray(numbered_frame(3)).convert("L")).astype(np.uint16) * 257
+    images = [
+        image(numbered_frame(0)),
+        image(numbered_frame(1, (128, 192)), "JPEG"),
+        image(np.rot90(numbered_frame(2)), "JPEG", exif=turned),
+        image(deep),
+        image(numbered_frame(4), "WEBP"),
+    ]
+    for n, frame in enumerate(decode_images(images, fps=5)):
+        for pixels in (frame.rgb(), frame.grey(), simplejpeg.decode_jpeg(frame.jpeg(quality=90))):
+            assert (pixels.shape[:2], read_number(pixels)) == (SIZE, n)
+
+
+def test_bad_images_are_named_when_they_are_needed():
+    def unreachable():
+        raise ConnectionResetError
+
+    good = image(numbered_frame(0), "JPEG")
+    images = [good, lambda: b"", lambda: good()[:-200], image(np.zeros((1, 8200), np.uint8)), unreachable]
+    frames = list(decode_images(images, fps=1))
+    for index, cause in [(1, "Frame 2 is not an image"), (2, r"Frame 3 .*truncated"), (3, "limit is 8192")]:
+        with pytest.raises(BadSource, match=cause):
+            frames[index].rgb()
+    with pytest.raises(ConnectionResetError):
+        frames[4].rgb()
+    with pytest.raises(BadSource, match="no frames"):
+        next(decode_images([], fps=1))
