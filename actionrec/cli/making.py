@@ -76,5 +76,5 @@ def recipes(
     if recipe:
         text = yaml.safe_dump(result, sort_keys=False, allow_unicode=True).rstrip()
     else:
-        text = "\n".join(f"{name:<26}{description}" for name, description in result.items())
+        text = "\n".join(f"{name:<27}{description}" for name, description in result.items())
     show(result, text, as_json=json)

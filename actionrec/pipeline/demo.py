@@ -34,17 +34,17 @@ def demo(
         raise ActionrecError("The demo runs on this machine. Give it a folder with --workspace.")
     say("Generating clips of a jointed figure.")
     folder, action, seed = Path(root, "demo"), ACTIONS[0], loaded.seed
-    folder.mkdir(parents=True, exist_ok=True)
+    unseen = (seed, CLIPS_PER_CLASS)  # past the last clip of the data
     if loaded.history:
         data = generate.write_sequences(folder / "sequences", videos=SEQUENCES, seed=seed)
-        new = generate.write_video(folder / "new.mp4", [("idle", 2), (action, 3)], seed=[seed, 1])
+        new = generate.write_video(folder / "new.mp4", [("idle", 2), (action, 3)], seed=unseen)
         action = ACTIONS[1]
     elif any(each.extract.gives == "skeletons" for each in loaded.used_inputs.values()):
         data = generate.write_skeletons(folder / "skeletons", per_class=CLIPS_PER_CLASS, seed=seed)
-        new = generate.write_skeleton(folder / "new.npy", [(action, 2)], seed=[seed, 1])
+        new = generate.write_skeleton(folder / "new.npy", [(action, 2)], seed=unseen)
     else:
         data = generate.write_clips(folder / "clips", per_class=CLIPS_PER_CLASS, seed=seed)
-        new = generate.write_video(folder / "new.mp4", [(action, 2)], seed=[seed, 1])
+        new = generate.write_video(folder / "new.mp4", [(action, 2)], seed=unseen)
     result = train(data, loaded, workspace=root)
     prediction = load(result["model"], workspace=root).predict(new)
     return result | {"prediction": prediction, "expected": action, "data": str(data)}
