@@ -37,8 +37,8 @@ class SourceBytes:
     def tell(self) -> int:
         return self._position
 
-    def read(self, count: int) -> bytes:
-        data = self.read_at(self._position, count)
+    def read(self, count: int = -1) -> bytes:
+        data = self.read_at(self._position, self.size if count < 0 else count)
         self._position += len(data)
         return data
 

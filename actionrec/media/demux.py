@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import groupby
 
 import av
 from av.stream import Disposition
@@ -80,17 +79,14 @@ class Demuxer:
     def can_jump(self) -> bool:
         """Whether packets carry the same times after a jump as they do when read from the start."""
         index = self.stream.index_entries
-        if self.format == "mov":
-            # FFmpeg loses its place in an edit list that has several parts.
-            return sum(not hidden for hidden, _ in groupby(entry.is_discard for entry in index)) == 1
         if self.format == "avi":
             return len(index) > 0 and index[len(index) - 1].timestamp + 1 >= self.stream.frames > 0
-        return self.format == "matroska"
+        return self.format in ("mov", "matroska")
 
     def packets(self, near: int | None = None) -> Iterator[av.Packet]:
         """Yield packets in decoding order, from the start or from a key frame on either side of `near`."""
         jumps = near is not None and self.can_jump
-        if jumps:
+        if near is not None and jumps:
             try:
                 self.container.seek(near, stream=self.stream)
             except av.FFmpegError:

@@ -97,7 +97,7 @@ class Display:
 
 def _views(picture: VideoFrame) -> Planes:
     return [
-        np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+        np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
         for plane in picture.planes
     ]
 

@@ -1,5 +1,6 @@
 """Every form of video gives the right frames at the right times."""
 
+import importlib
 import io
 import struct
 from functools import cache
@@ -122,7 +123,9 @@ def test_decord_starts_late_and_reads_file_objects(form):
 
 
 def test_decord_is_caught_returning_wrong_pixels(form, monkeypatch):
-    monkeypatch.setattr("decord.VideoReader.next", lambda reader: reader[1])
+    reader_type = importlib.import_module("decord").VideoReader
+    advance = reader_type.next
+    monkeypatch.setattr(reader_type, "next", lambda reader: [advance(reader), advance(reader)][1])
     for name in ("h264", "b_frame_avi"):
         with pytest.raises(BadSource, match="pictures differ"):
             next(decode_video(str(form(name).path), decoder="decord"))
