@@ -3,6 +3,7 @@
 It gates each time slice of a (B, C, T, H, W) tensor on its own, with weights shared over time.
 """
 
+from collections import OrderedDict
 from typing import Literal
 
 import torch
@@ -53,7 +54,7 @@ class CBAM(nn.Module):
             gates.append(("channel", ChannelGate(channels, max_weight=max_weight)))
         if arrangement != "channel":
             gates.append(("spatial", SpatialGate(with_max=spatial_max)))
-        self.gates = nn.ModuleDict(gates[::-1] if arrangement == "spatial_first" else gates)
+        self.gates = nn.ModuleDict(OrderedDict(gates[::-1] if arrangement == "spatial_first" else gates))
 
     def forward(self, clip: Tensor) -> Tensor:
         gated = slices = clip.transpose(1, 2).flatten(0, 1)  # (B·T, C, H, W), a view if channels come last

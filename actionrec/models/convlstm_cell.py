@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from actionrec.models.sequences import as_images
 
@@ -101,7 +102,7 @@ class _Recurrence(torch.autograd.Function):
                 through_tap(lag, 1, t - 1 - lag)
             torch.cat([d_i, d_f, d_o, d_g], dim=-1, out=d_driven[t].movedim(1, -1))
 
-        d_kernel = torch.nn.grad.conv2d_weight(
+        d_kernel = conv2d_weight(
             as_images(hidden[:-1].movedim(-1, 2)), kernel.shape, as_images(d_driven[1:]), padding=padding
         )
         return d_driven, d_kernel, d_taps

@@ -31,7 +31,7 @@ class LSTAOptions(Section):
     pretrained: bool = True
     """Start from the backbone's ImageNet weights."""
     attention: Literal["recurrent", "static", "none"] = "recurrent"
-    """The RGB stream's attention: class activation maps with a recurrent correction, the maps alone, or none."""
+    """The RGB stream's attention: class activation maps corrected by a recurrence, uncorrected, or none."""
     output_pooling: bool = True
     """Drive the output gate by the pooled memory. Otherwise it reads the input, as in a ConvLSTM."""
     pool_size: int = Field(100, ge=1)
@@ -50,7 +50,7 @@ class Stream(nn.Module):
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__()
         self.net: Any = create_backbone(name, **options)
-        if not isinstance(self.net, ResNet) or not isinstance(self.net.layer4[-1], BasicBlock):
+        if not isinstance(self.net, ResNet) or not isinstance(self.net.get_submodule("layer4.0"), BasicBlock):
             raise ActionrecError(
                 f"LSTA needs a timm ResNet with basic blocks, and {name} is not one. "
                 "Try model.backbone=resnet18 or resnet34."
@@ -114,7 +114,7 @@ class RgbStream(Stream):
 
     def new_parameters(self) -> list[nn.Parameter]:
         modules = filter(None, (self.recurrence, self.cell, self.head))
-        # The coupling feeds only an argmax: it has no gradient, and data-parallel training would wait for one.
+        # The coupling feeds only an argmax: data-parallel training would wait in vain for its gradient.
         return [p for module in modules for name, p in module.named_parameters() if "coupling" not in name]
 
     def tuned_parameters(self) -> list[nn.Parameter]:

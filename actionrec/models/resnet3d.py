@@ -156,9 +156,9 @@ class ResNet3D(ActionModel):
             found, needed = (tuple(part[key].shape) if key in part else "absent" for part in (given, own))
             if found != needed:
                 raise ActionrecError(
-                    f"{source} does not fit this 3D ResNet: its {key} is {found}, and the model's is {needed}. "
-                    "It must be a plain ResNet with convolutional shortcuts, and model.depth, model.width and "
-                    "model.stem_kernel must match it (public weights have width 64 and stem_kernel 7)."
+                    f"{source} does not fit this 3D ResNet: its {key} is {found}, and the model's is "
+                    f"{needed}. It must be a plain ResNet with convolutional shortcuts, and model.depth, "
+                    "model.width and model.stem_kernel must match it (public weights have 64 and 7)."
                 )
         self.load_state_dict(given, strict=False)
         if isinstance(self.stem_cbam, CBAM) and isinstance(self.last_cbam, CBAM):
@@ -175,8 +175,8 @@ class ResNet3D(ActionModel):
             watched["time"] = self.temporal.softmax
         if not watched:
             raise ActionrecError(
-                f"This 3D ResNet has cbam={self.options.cbam} and temporal_head={self.options.temporal_head}, "
-                "so it has no attention over space or time to draw."
+                f"With cbam={self.options.cbam} and temporal_head={self.options.temporal_head}, "
+                "this 3D ResNet has no attention over space or time to draw."
             )
         seen: dict[nn.Module, Tensor] = {}
         hooks = [m.register_forward_hook(lambda m, _, out: seen.update({m: out})) for m in watched.values()]

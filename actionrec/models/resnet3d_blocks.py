@@ -31,7 +31,7 @@ class Conv3d(nn.Conv3d):
 
 
 class Block(nn.Module):
-    """A basic block, or a bottleneck if `out` is more than `width`. `cbam` acts before the shortcut is added."""
+    """A basic block, or a bottleneck if `out` exceeds `width`. `cbam` acts before the shortcut is added."""
 
     def __init__(self, channels: int, width: int, out: int, *, stride: Stride, cbam: nn.Module) -> None:
         super().__init__()
@@ -60,9 +60,9 @@ class Block(nn.Module):
 
 
 @torch.no_grad()
-def amplify_norm(norm: nn.BatchNorm3d, gain: float) -> None:
-    norm.weight.mul_(gain)
-    norm.bias.mul_(gain)
+def amplify_norm(norm: nn.Module, gain: float) -> None:
+    for parameter in norm.parameters():
+        parameter.mul_(gain)
 
 
 def amplify_stage(stage: nn.Module, gain: float) -> None:

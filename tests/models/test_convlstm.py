@@ -31,6 +31,12 @@ def test_fast_form_matches_the_equations(changes):
     assert_matches_literal(build(ConvLSTM, **changes))
 
 
+@pytest.mark.parametrize("pool", [4, 6])
+def test_the_papers_six_groups_match_the_equations(pool):
+    groups = ConvLSTM.Options().groups
+    assert_matches_literal(build(ConvLSTM, groups=groups, width=1 / 128, temporal_pool_at=pool))
+
+
 @pytest.mark.parametrize("shape", [(2, 10, 9, 7), (3, 2, 1, 5)])
 def test_short_odd_flow_clips_match_the_equations(shape):
     assert_matches_literal(build(ConvLSTM, one_input("flow", *shape), groups=[[[1, 5]], [[3, 3]]]))
@@ -63,7 +69,7 @@ def test_trains_in_bfloat16():
         (one_input("features", 8, 16), {}, "one input, of frames or flow.*features"),
         (one_input("frames", 1, 1, 8, 8), {}, "two time steps"),
         (one_input("frames", 2, 1, 8, 8), {"temporal_pool_at": 1}, "three with temporal pooling"),
-        (None, {"temporal_pool_at": 7}, "has 6 pools"),
+        (None, {"temporal_pool_at": 4}, "has 3 pools"),
         (None, {"groups": [[[8, 2]]]}, "must be odd"),
     ],
 )

@@ -1,4 +1,4 @@
-"""LSTA as its equations read, on the fast model's weights: a backbone pass per frame, a convolution per gate."""
+"""LSTA as its equations read, on the fast model's weights: frame by frame and gate by gate."""
 
 import torch
 from torch.nn import functional as F

@@ -38,9 +38,10 @@ CASES = {
         },
     },
     "convlstm": {
-        "options": {"groups": [[[4, 3]], [[4, 3], [3, 1]], *[[[4, 3]]] * 4], "width": 1.0, "lstm_width": 6},
+        # Untrained batch norms let the signal fade, so a deeper stack would score every clip alike.
+        "options": {"groups": [[[4, 3]], [[3, 1]], [[4, 3]]], "width": 1.0, "lstm_width": 6},
         "task": Task({"grey": InputSpec("frames", (5, 1, 17, 14))}, classes=4),
-        "switches": {"order": [1, 0], "temporal_pool_at": [1, 2, 3, 4, 5, 6], "width": [1.5]},
+        "switches": {"order": [1, 0], "temporal_pool_at": [1, 2, 3], "width": [1.5]},
     },
 }
 
@@ -60,7 +61,8 @@ def build(model_class, task=None, **changes):
 def randomise(model):
     """Move every weight, so that none that starts at zero hides a path, while keeping signals at scale."""
     for parameter in model.parameters():
-        parameter.add_(torch.randn_like(parameter), alpha=0.3 * parameter[0].numel() ** -0.5)
+        scale = 1.5 if parameter.dim() == 2 else 0.3
+        parameter.add_(torch.randn_like(parameter), alpha=scale * parameter[0].numel() ** -0.5)
     for module in model.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.running_mean.normal_(std=0.1)
