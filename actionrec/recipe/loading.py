@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.recipe.schema import Recipe
 from actionrec.recipe.section import Section
-from actionrec.recipe.training import StageSettings
+from actionrec.recipe.training import StageSettings, Training
 
 DEFAULT_RECIPE = "tsn-rgb"
-MAX_RECIPE_BYTES = 1 << 20
+MAX_RECIPE_BYTES, MAX_RECIPE_VALUES = 1 << 20, 100_000
 Overrides = Mapping[str, Any] | Sequence[str]
 RecipeName = str | os.PathLike[str]
 S = TypeVar("S", bound=Section)
@@ -59,8 +59,9 @@ def load_recipe(recipe: RecipeName | Recipe = DEFAULT_RECIPE, overrides: Overrid
         fields = recipe.model_dump(mode="json")
     else:
         path = _find(os.fspath(recipe), beside=Path.cwd())
-        fields = {"name": "-".join(path.stem.split())} | _read(path, within=())
-    for key, value in parse_overrides(overrides).items():
+        fields = {"name": "-".join(re.findall(r"\w[\w.\-]*", path.stem))} | _read(path, within=())
+    # The general before the particular, so that train.epochs does not undo train.stages.x.epochs.
+    for key, value in sorted(parse_overrides(overrides).items(), key=lambda item: item[0].count(".")):
         _override(fields, key, value)
     loaded = validate(Recipe, fields)
     shared = loaded.train.model_dump(include=set(StageSettings.model_fields))
@@ -93,6 +94,8 @@ def validate(section: type[S], fields: Mapping[str, Any], *, at: str = "") -> S:
         first = error.errors()[0]
         place = ".".join(str(part) for part in (at, *first["loc"]) if part != "" and "[" not in str(part))
         problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "string_pattern_mismatch":
+            problem = "A name is made of letters, digits, '_', '-' and '.'"
         if first["type"] not in ("value_error", "missing", "union_tag_invalid"):
             problem += f", but got {first['input']!r:.80}"
         raise ActionrecError(f"In the recipe{' at ' + place if place else ''}: {problem}") from None
@@ -112,9 +115,15 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 
 def _parse(text: str | bytes, *, what: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+        parsed = yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise ActionrecError(f"Cannot read {what} as YAML: {error}") from None
+    values = [parsed]
+    for value in values:  # aliases can make a short text expand without end
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > MAX_RECIPE_VALUES:
+            raise ActionrecError(f"{what} is too large: the limit is {MAX_RECIPE_VALUES:,} values.")
+    return parsed
 
 
 def _find(name: str, *, beside: Path) -> Path:
@@ -171,8 +180,11 @@ def _override(fields: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = [*prefix.split(".")[:2], key.removeprefix(prefix)] if prefix else key.split(".")
     if parents == ["train"]:
         _clear_stages(fields, {last: value})
-    if parents[:1] == ["inputs"] and len(parents) > 1 and parents[1] not in fields.get("inputs", {}):
-        raise ActionrecError(f"In {key}: " + unknown_name("input", parents[1], fields.get("inputs", {})))
+    if not parents and last not in Recipe.model_fields and last in Training.model_fields:
+        raise ActionrecError(f"Unknown field {last!r}. Did you mean 'train.{last}'?")
+    inputs = fields.get("inputs")
+    if parents[:1] == ["inputs"] and parents[1:] and isinstance(inputs, dict) and parents[1] not in inputs:
+        raise ActionrecError(f"In {key}: " + unknown_name("input", parents[1], map(str, inputs)))
     for part in parents:
         inner = fields.get(part) or {}
         if not isinstance(inner, dict):

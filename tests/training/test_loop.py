@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actionrec.errors import ActionrecError
+from actionrec.recipe import load_recipe
+from actionrec.recipe.training import StageSettings
+from actionrec.training import feed
+from actionrec.training.checkpoints import Checkpoints
+from actionrec.training.job import check_stages, run_job
+from actionrec.training.optimiser import lr_factor
+from actionrec.training.samples import Plan
+from tests.support.jobs import tiny_job
+
+
+def weights_after(job):
+    return run_job(job, lambda history: None).state_dict()
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 3), st.data())
+def test_a_plan_shuffles_without_repeats_and_can_start_anywhere(clips, batch_size, views, data):
+    plan = Plan((1, 0), clips, min(batch_size, clips), views)
+    per_epoch = plan.steps_per_epoch
+    batches = list(plan.batches(range(3 * per_epoch)))
+    for epoch in range(3):
+        seen = [draw.clip for batch in batches[epoch * per_epoch :][:per_epoch] for draw in batch]
+        assert len(set(seen)) == len(seen) > clips - plan.batch_size
+    start = data.draw(st.integers(0, len(batches)))
+    assert list(plan.batches(range(start, len(batches)))) == batches[start:]
+    assert len({draw for batch in batches for draw in batch}) <= clips * (views or 3)
+
+
+def test_epochs_differ_in_order_and_augmentation():
+    first, second = Plan((0, 0), 30, 30).batches(range(2))
+    assert [draw.clip for draw in first] != [draw.clip for draw in second]
+    assert not set(first) & set(second)
+
+
+@pytest.mark.parametrize("saves", [1, 3, 5, 8])
+def test_a_killed_run_resumes_to_the_same_weights(saves, tmp_path, monkeypatch):
+    settings = {"train.epochs": 2, "train.checkpoint_seconds": 0, "train.select": "loss"}
+    settings["train.stages.rgb.cached_views"] = 2
+    expected = weights_after(tiny_job("tsn", tmp_path / "unbroken", settings))
+
+    job, save, done = tiny_job("tsn", tmp_path / "killed", settings), Checkpoints.save, []
+
+    def save_then_die(*arguments):
+        done.append(save(*arguments))
+        if len(done) == saves:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoints, "save", save_then_die)
+    with pytest.raises(KeyboardInterrupt):
+        weights_after(job)
+    torch.testing.assert_close(weights_after(job), expected, rtol=0, atol=0)
+    assert len(done) == 10, "two stages of four steps and an end, none repeated"
+
+
+def test_accumulating_gradients_equals_one_batch(tmp_path):
+    plain = {"model.dropout": 0, "model.encoder_dropout": 0, "train.optimizer": "sgd", "train.lr": 0.1}
+    whole = weights_after(tiny_job("anticipation", tmp_path / "whole", plain))
+    parts = weights_after(tiny_job("anticipation", tmp_path / "parts", plain | {"train.micro_batch": 3}))
+    torch.testing.assert_close(parts, whole)
+
+
+def test_keeping_encoded_views_does_not_change_the_result(tmp_path, monkeypatch):
+    settings = {
+        "model.finetune": "none",
+        "train.cached_views": 2,
+        "train.epochs": 3,
+        "train.optimizer": "sgd",
+    }
+    kept = weights_after(tiny_job("tsn", tmp_path / "kept", settings))
+    monkeypatch.setattr(feed, "MAX_KEPT_BYTES", 0)
+    torch.testing.assert_close(weights_after(tiny_job("tsn", tmp_path / "not", settings)), kept)
+
+
+def test_the_best_validation_epoch_is_kept(tmp_path):
+    settings = {"model.inputs": ["rgb"], "train.epochs": 8, "train.lr": 0.05, "train.select": "loss"}
+    job, reports = tiny_job("anticipation", tmp_path, settings), []
+    task = replace(job.task, inputs={"rgb": job.task.inputs["rgb"]})
+    job = replace(job, task=task, scored={"val": job.val})
+    run_job(job, reports.append)
+    losses = [record["val_loss"] for record in reports[-1]]
+    predictions = job.predictions("val")
+    loss = -np.log(predictions.scores[np.arange(3), -1, predictions.truth]).mean()
+    assert min(losses) < losses[-1], "random labels must overfit, or this shows nothing"
+    assert loss == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_a_diverging_run_stops_and_leaves_no_weights(tmp_path):
+    job = tiny_job("anticipation", tmp_path, {"train.optimizer": "sgd", "train.lr": 1e30})
+    with pytest.raises(ActionrecError, match="stopped being finite"):
+        weights_after(job)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.stages.flwo.epochs=1", "Did you mean 'flow'"),
+        ("train.lr_scale.backbon=0.1", "Did you mean 'backbone'"),
+        ("train.workers=5", "cannot be shared among 5 workers"),
+    ],
+)
+def test_settings_that_the_model_cannot_use_are_refused(override, message, tmp_path):
+    job = tiny_job("tsn", tmp_path, [override])
+    with pytest.raises(ActionrecError, match=message):
+        check_stages(job.recipe, job.task, clips=10)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "stage", "rates"),
+    [
+        ("sttformer-ntu60", "joint", {0: 0.02, 4: 0.1, 59.9: 0.1, 60: 0.01, 80: 0.001}),
+        ("lsta-gtea61", "rgb_cell", {24: 1e-3, 25: 1e-4, 150: 1e-6}),
+        ("lsta-gtea61", "fusion", {0: 0.01, 2: 0.009801}),
+        ("convlstm-kth", "train", {0: 0.1, 80: 0.00625}),
+        ("tsn-rgb", "rgb", {0: 2e-3, 20: 1e-3}),
+    ],
+)
+def test_schedules(recipe, stage, rates):
+    settings = load_recipe(recipe).train.stage(stage)
+    assert {epoch: settings.lr * lr_factor(settings, epoch, []) for epoch in rates} == pytest.approx(rates)
+
+
+def test_the_plateau_schedule_follows_torch():
+    losses = np.random.default_rng(0).random(40).tolist()
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=1)
+    oracle = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=3, threshold=0)
+    settings = StageSettings(schedule="plateau", gamma=0.5, patience=3, epochs=50)
+    for epoch, loss in enumerate(losses, 1):
+        oracle.step(loss)
+        assert lr_factor(settings, epoch, losses[:epoch]) == optimiser.param_groups[0]["lr"]
