@@ -172,6 +172,7 @@ class CrossModal(nn.Module):
 
 class LSTA(ActionModel):
     Options = LSTAOptions
+    stage_names = ("rgb_cell", "rgb_finetune", "flow_verbs", "flow_actions", "fusion")
     stepwise = True
 
     def __init__(self, options: LSTAOptions, task: Task) -> None:
