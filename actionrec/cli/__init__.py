@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from actionrec.cli import making, predicting, using  # noqa: F401  (each adds its commands)
+from actionrec.cli import choosing, inspecting, making, predicting, using  # noqa: F401  (each adds its commands)
 from actionrec.cli.shared import app
 from actionrec.errors import ActionrecError
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from actionrec.datasets import Clip
 from actionrec.errors import BadSource
@@ -19,7 +17,7 @@ from actionrec.recipe.inputs import Frames
 from actionrec.store import files
 from actionrec.tracking.runs import Run
 from actionrec.training.checkpoints import Record
-from actionrec.training.metrics import Predictions, predictions_table, summarize
+from actionrec.training.metrics import Predictions, summarize
 from actionrec.training.report import render_report
 
 NON_CAUSAL = (
@@ -47,9 +45,7 @@ def log_results(
     """Returns the metrics and the report's location."""
     metrics: dict[str, Any] = summarize(predictions)
     run.log_metrics(metrics, prefix=f"final_{split}_" if split == "val" else f"{split}_")
-    sink = pa.BufferOutputStream()
-    pq.write_table(predictions_table(predictions), sink)
-    run.log_file("predictions.parquet", sink.getvalue().to_pybytes())
+    run.log_predictions("predictions.parquet", predictions)
     if is_non_causal(recipe):
         run.set_tags({"non_causal": "true"})
         metrics["non_causal"] = True

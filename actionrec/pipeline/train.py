@@ -8,6 +8,7 @@ from typing import Any
 
 from actionrec.inference.bundle import write_bundle
 from actionrec.pipeline.console import plural, say
+from actionrec.pipeline.held_out import TEST_SPLIT, HeldOut
 from actionrec.pipeline.ingest import read_data
 from actionrec.pipeline.prepare import Prepared, prepare
 from actionrec.pipeline.recipes import checked_recipe
@@ -84,6 +85,7 @@ def publish(
         result[split], result["report"] = log_results(
             workspace, tracked, job.predictions(split), recipe, split=split, facts=facts, history=history
         )
+    tracked.log_file(TEST_SPLIT, HeldOut.of_run(prepared).model_dump_json().encode())
     tags = {
         "actionrec_version": prepared.card.actionrec_version,
         "data": data,

@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mlflow
 from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError, unknown_name
+from actionrec.inference.bundle import read_card, read_lineage
 from actionrec.tracking.backend import Backend
 from actionrec.tracking.runs import Run
 
@@ -34,7 +35,7 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
     """Log the bundle as a pyfunc model, and make it the newest version of `name` and its challenger."""
     from actionrec.tracking.serving import SIGNATURE
 
-    client = run.client
+    client, tags = run.client, {**_facts(run, bundle), **tags}
     with tempfile.TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             f"{folder}/model",
@@ -57,6 +58,21 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
     version = made[0] if made else client.create_model_version(name, source, run.id, tags=dict(tags))
     client.set_registered_model_alias(name, CHALLENGER, version.version)
     return Version(name, int(version.version))
+
+
+def _facts(run: Run, bundle: Path) -> dict[str, str]:
+    """A version's tags. Its hashes and groups are too many for them, so `lineage` names their file."""
+    card, lineage = read_card(bundle), read_lineage(bundle)
+    metrics = run.client.get_run(run.id).data.metrics
+    return {
+        **{name: f"{metrics[name]:.4g}" for name in ("test_top1", "test_top5") if name in metrics},
+        "model": card.recipe.model.kind,
+        "classes": str(len(card.labels)),
+        "seen_files": str(len(lineage.footage)),
+        "seen_groups": str(len(lineage.groups)),
+        "recipe": f"runs:/{run.id}/recipe.yaml",
+        "lineage": f"runs:/{run.id}/model/artifacts/{_BUNDLE}/lineage.json",
+    }
 
 
 def aliases(backend: Backend, name: str) -> dict[str, int]:
@@ -94,6 +110,25 @@ def find_version(backend: Backend, model: str) -> Version:
             f"{name} has no version{' ' + number if wanted else 's'}. See `actionrec inspect`."
         )
     return Version(name, int(found[0].version))
+
+
+def read_run_file(backend: Backend, version: Version, name: str) -> bytes | None:
+    """A file of the run that trained `version`, or None if the run or the file is gone."""
+    run_id = backend.client.get_model_version(version.name, str(version.number)).run_id
+    try:
+        if not run_id or all(each.path != name for each in backend.client.list_artifacts(run_id)):
+            return None
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+    with tempfile.TemporaryDirectory() as folder:
+        return Path(backend.client.download_artifacts(run_id, name, folder)).read_bytes()
+
+
+def load_served(bundle: Path) -> Any:
+    """The model around a fetched bundle, loaded as `mlflow models serve` would."""
+    return mlflow.pyfunc.load_model(str(bundle.parent.parent), suppress_warnings=True)
 
 
 def fetch_bundle(backend: Backend | None, model: Version | str) -> Path:

@@ -1,13 +1,18 @@
 """An MLflow run."""
 
+import os
+import socket
 import tempfile
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from mlflow.entities import Metric, Param
+import pyarrow as pa
+import pyarrow.parquet as pq
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
@@ -15,6 +20,11 @@ from actionrec.recipe import Recipe
 from actionrec.recipe.loading import recipe_fields, recipe_yaml
 from actionrec.tracking.backend import Backend
 from actionrec.training.checkpoints import Record
+from actionrec.training.metrics import Predictions, predictions_table
+
+_PROCESS = "process"
+"""A tag that says which process has the run open, as host:pid."""
+_DESCRIPTION_LENGTH = 5000
 
 
 class Run:
@@ -28,9 +38,8 @@ class Run:
     def start(
         cls, backend: Backend, experiment: str, *, name: str, tags: Mapping[str, str] | None = None
     ) -> Self:
-        created = backend.client.create_run(
-            backend.experiment(experiment), tags=dict(tags or {}), run_name=name
-        )
+        tags = {**(tags or {}), _PROCESS: _this_process()}
+        created = backend.client.create_run(backend.experiment(experiment), tags=tags, run_name=name)
         return cls(backend, created.info.run_id)
 
     @classmethod
@@ -44,7 +53,12 @@ class Run:
                 return None
             raise
         backend.client.update_run(run_id, status="RUNNING")
+        backend.client.set_tag(run_id, _PROCESS, _this_process())
         return cls(backend, run_id)
+
+    def start_child(self, name: str) -> Self:
+        experiment = self.client.get_experiment(self.client.get_run(self.id).info.experiment_id)
+        return self.start(self.backend, experiment.name, name=name, tags={"mlflow.parentRunId": self.id})
 
     def __enter__(self) -> Self:
         return self
@@ -56,8 +70,11 @@ class Run:
         self.client.set_terminated(self.id, status)
 
     def set_tags(self, tags: Mapping[str, object]) -> None:
-        for name, value in tags.items():
-            self.client.set_tag(self.id, name, value)
+        self.client.log_batch(self.id, tags=[RunTag(name, str(value)) for name, value in tags.items()])
+
+    def describe(self, text: str) -> None:
+        """Put `text` at the top of the run's page. Indenting it keeps it from being read as Markdown."""
+        self.set_tags({"mlflow.note.content": textwrap.indent(text, "    ")[:_DESCRIPTION_LENGTH]})
 
     def log_recipe(self, recipe: Recipe) -> None:
         """The whole recipe as a file, and its fields as parameters. A resumed run keeps its first ones."""
@@ -86,10 +103,35 @@ class Run:
             self.client.log_batch(self.id, metrics=metrics)
             self._epochs_logged = len(history)
 
+    def log_predictions(self, name: str, predictions: Predictions) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(predictions_table(predictions), sink)
+        self.log_file(name, sink.getvalue().to_pybytes())
+
     def log_file(self, name: str, data: bytes) -> None:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, name).write_bytes(data)
             self.client.log_artifacts(self.id, folder)
+
+
+def close_abandoned(backend: Backend, experiment: str) -> None:
+    """Close the runs that were left open by a process of this machine that has since been killed."""
+    for run in backend.client.search_runs([backend.experiment(experiment)], "status = 'RUNNING'"):
+        host, _, pid = run.data.tags.get(_PROCESS, "").rpartition(":")
+        if host == socket.gethostname() and not _is_alive(int(pid)):
+            Run(backend, run.info.run_id).close("KILLED")
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def _this_process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
