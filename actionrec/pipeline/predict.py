@@ -1,11 +1,22 @@
 """`predict` and `load`: a trained model on raw files."""
 
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 
+from actionrec.datasets import Clip, list_inputs
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.inference.model import Model
+from actionrec.inference.reader import check_rate, check_times
+from actionrec.inference.segments import TimelineOptions
+from actionrec.pipeline.console import plural, say
+from actionrec.pipeline.outputs import MOST_DRAWN, WRITERS, Answer, checked_output
 from actionrec.pipeline.workspace import Location, Workspace
+from actionrec.recipe.loading import validate
+from actionrec.recipe.schema import IngestSettings
+from actionrec.sampling.steps import Span
+from actionrec.store import files
 
 
 def load(model: Location, *, workspace: Location | None = None) -> Model:
@@ -18,13 +29,81 @@ def predict(
     inputs: Location | Sequence[Location],
     *,
     at: float | None = None,
+    timeline: bool = False,
+    window: float | None = None,
+    stride: float | None = None,
+    smooth: float | None = None,
+    threshold: float | None = None,
     fps: float | None = None,
+    output: Location | Sequence[Location] = (),
+    engine: str = "auto",
     workspace: Location | None = None,
-) -> list[dict[str, Any]]:
-    loaded, answers = load(model, workspace=workspace), []
-    for path in inputs if isinstance(inputs, list | tuple) else [inputs]:
-        try:
-            answers.append(loaded.predict(path, at=at, fps=fps))
-        except BadSource as error:
-            raise ActionrecError(f"Cannot use {path}: {error}") from error
+) -> list[Answer]:
+    """An answer for each input, as `Model.predict` or `Model.timeline` gives it.
+
+    Several files, a folder or a CSV make a batch: it is resumable, goes into a Parquet table, and answers an
+    unusable input with its `reason`. A single file raises instead, and writes only the `output` asked for.
+    """
+    options = _timeline_options(TimelineOptions(window, stride, smooth, threshold), wanted=timeline, at=at)
+    check_times(Span(), at=at)
+    check_rate(fps)
+    settings = validate(IngestSettings, {"engine": engine}, at="ingest")
+    paths = [files.absolute(path) for path in _listed(inputs)]
+    listed = [clip for path in paths for clip in list_inputs(path)]
+    clips = [replace(clip, fps=clip.fps or fps) for clip in listed]
+    outputs = dict(checked_output(each, WRITERS, inputs=paths) for each in _listed(output))
+    if ".png" in outputs.values() and (not timeline or len(clips) > MOST_DRAWN):
+        raise ActionrecError(
+            f"A .png shows the timelines of up to {MOST_DRAWN} inputs, and needs --timeline."
+        )
+    if not clips:
+        raise ActionrecError("There is nothing to predict on. Name a file, a folder or a CSV.")
+
+    with Workspace(workspace, create=False) as space:
+        is_single = len(paths) == 1 and listed == [Clip(paths[0], "")]
+        loaded = Model(space.find_model(model)[1], isolate=not is_single)
+        if is_single:
+            with naming(paths[0]):
+                if options:
+                    answers = [loaded.timeline(paths[0], **asdict(options), fps=fps)]
+                else:
+                    answers = [loaded.predict(paths[0], at=at, fps=fps)]
+        else:
+            from actionrec.pipeline.batch import predict_batch
+
+            answers, table = predict_batch(space, loaded, clips, at=at, timeline=options, settings=settings)
+            _account(answers)
+            outputs |= {} if ".parquet" in outputs.values() else {table: ".parquet"}
+    for uri, suffix in outputs.items():
+        files.write_bytes(uri, WRITERS[suffix](answers))
+        say(f"Wrote {uri}")
     return answers
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Add the file's name to the reason why it is unusable."""
+    try:
+        yield
+    except BadSource as error:
+        raise ActionrecError(f"Cannot use {path}: {error}") from error
+
+
+def _timeline_options(options: TimelineOptions, *, wanted: bool, at: float | None) -> TimelineOptions | None:
+    if wanted and at is not None:
+        raise ActionrecError("--at scores one moment and --timeline all of them. Choose one.")
+    if not wanted and options != TimelineOptions():
+        raise ActionrecError("--window, --stride, --smooth and --threshold need --timeline.")
+    return options if wanted else None
+
+
+def _account(answers: list[Answer]) -> None:
+    rejected = [answer for answer in answers if "reason" in answer]
+    if len(rejected) == len(answers):
+        path, reason = rejected[0]["path"], rejected[0]["reason"]
+        raise ActionrecError(f"None of {plural(len(answers), 'input')} can be used, such as {path}: {reason}")
+    say(f"Predicted {plural(len(answers) - len(rejected), 'input')} and rejected {len(rejected):,}.")
+
+
+def _listed(paths: Location | Sequence[Location]) -> Sequence[Location]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths

@@ -1,7 +1,8 @@
 """A registered model as an MLflow pyfunc. It takes a file's bytes, and never a path or a URL."""
 
+import functools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
@@ -10,12 +11,16 @@ from mlflow.types import ColSpec, Schema
 
 from actionrec.errors import ActionrecError
 
+if TYPE_CHECKING:
+    from actionrec.inference.model import Model
+
+_NUMBERS = ("at_seconds", "start_seconds", "stop_seconds", "fps")
 SIGNATURE = ModelSignature(
     inputs=Schema(
         [
             ColSpec("binary", "video"),
-            ColSpec("double", "at_seconds", required=False),
-            ColSpec("double", "fps", required=False),
+            *(ColSpec("double", name, required=False) for name in _NUMBERS),
+            ColSpec("boolean", "timeline", required=False),
         ]
     )
 )
@@ -24,20 +29,36 @@ SIGNATURE = ModelSignature(
 class ServedModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         self.bundle = Path(context.artifacts["bundle"])
-        self._model: Any = None
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        """A `{"label", "scores"}` for each row. It has no type hints, which MLflow would take for a schema."""
+    @functools.cached_property
+    def model(self) -> "Model":
+        """Made when first needed, since MLflow also loads this class just to save it."""
         from actionrec.inference.model import Model
 
-        self._model = self._model or Model(self.bundle)
+        return Model(self.bundle, isolate=True)  # a decoder's crash must not take the server with it
+
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+        """A `{"label", "scores"}` for each row. MLflow would take type hints here for a schema."""
         answers = []
-        for number, row in enumerate(model_input.to_dict("records")):
-            # A column that only some rows fill is NaN in the others.
-            at, fps = (v if (v := row.get(name)) == v else None for name in ("at_seconds", "fps"))
+        for number, (_, row) in enumerate(model_input.iterrows()):
             try:
-                answer = self._model.predict(bytes(row["video"]), at=at, fps=fps)
+                answers.append(self._answer(row.dropna().to_dict()))
             except ActionrecError as error:
                 raise MlflowException.invalid_parameter_value(f"Row {number}: {error}") from None
-            answers.append({"label": answer["label"], "scores": answer["scores"]})
         return answers
+
+    def _answer(self, row: dict[str, Any]) -> dict[str, Any]:
+        video, at = row.pop("video", None), row.pop("at_seconds", None)
+        if not isinstance(video, bytes | bytearray):
+            raise ActionrecError(
+                f"video must be a file's bytes, in base64 over HTTP, but got {type(video).__name__}. "
+                "Paths and URLs are not opened."
+            )
+        if not row.pop("timeline", False):
+            answer = self.model.predict(bytes(video), at=at, **row)
+        elif at is None:
+            answer = self.model.timeline(bytes(video), **row)
+        else:
+            raise ActionrecError("at_seconds scores one moment and timeline all of them. Choose one.")
+        del answer["path"]
+        return answer

@@ -7,6 +7,7 @@ import torch
 from torch import distributed, nn
 
 from actionrec.errors import ActionrecError
+from actionrec.models.precision import has_bf16
 from actionrec.recipe.training import Training
 
 T = TypeVar("T")
@@ -56,10 +57,3 @@ class Hardware:
             dense = tensor.contiguous()
             distributed.broadcast(dense, src=0)
             tensor.copy_(dense)
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 is native. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

@@ -1,0 +1,144 @@
+"""From a raw input to the rows that its windows use. It imports no torch, so decoder processes stay small."""
+
+import functools
+import heapq
+import itertools
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from actionrec.errors import ActionrecError, BadSource
+from actionrec.extract.capture import capture, count_steps
+from actionrec.extract.isolation import isolated
+from actionrec.extract.jobs import PIECE_SECONDS
+from actionrec.extract.sources import Source, find_source, why_unreadable
+from actionrec.inference.windows import Extent, Planner, Window
+from actionrec.recipe.inputs import Extract
+from actionrec.sampling.steps import Span
+from actionrec.sampling.views import why_misshapen
+from actionrec.store import files
+from actionrec.store.table import Row
+
+T = TypeVar("T")
+Readable = str | os.PathLike[str] | bytes
+Captured = tuple[Extract, int, Row]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """All that a model needs of a file to score one clip."""
+
+    path: str
+    window: Window
+    rows: list[Captured]
+
+
+@dataclass(frozen=True)
+class Reader:
+    planner: Planner
+    shapes: Mapping[Extract, tuple[int, ...]]
+    """The shape of a step, by extractor."""
+    source_fps: float | None
+    isolate: bool
+    """Decode in a child process, so that a crash or a hang is a BadSource."""
+
+    def source(self, path: Readable | Source, *, fps: float | None = None) -> Source:
+        check_rate(fps)
+        extract = next(iter(self.shapes))
+        if isinstance(path, bytes):
+            is_array = path.startswith(np.lib.format.MAGIC_PREFIX)
+            kind = "array" if is_array else "skeleton" if "skeleton" in extract.reads else "video"
+            source = Source("<bytes>", kind, data=path)  # type: ignore[arg-type]
+        else:
+            source = path if isinstance(path, Source) else find_source(files.absolute(path))
+        if reason := why_unreadable(source, extract):
+            raise BadSource(reason)
+        return source if source.kind == "video" else replace(source, fps=fps or self.source_fps)
+
+    def extent(self, source: Source) -> Extent:
+        extracts = tuple((name, spec.extract) for name, spec in self.planner.inputs.items())
+        return self._decoding(_extent, source, extracts)
+
+    def excerpt(self, source: Source, span: Span, *, at: float | None) -> Excerpt:
+        check_times(span, at=at)
+        window = self.planner.single(self.extent(source), span, at=at)
+        return Excerpt(source.path, window, list(self.rows(source, [window])))
+
+    def rows(self, source: Source, windows: Iterable[Window]) -> Iterator[Captured]:
+        """Just the steps that `windows` sample, each once, in time order."""
+        copies = itertools.tee(windows, len(self.shapes))
+        wanted = {each: self._wanted(copy, each) for each, copy in zip(self.shapes, copies, strict=True)}
+        if self._isolates(source):
+            found = (row for piece in _pieces(wanted) for row in self._decoding(_captured, source, piece))
+        else:
+            found = capture(source, wanted, decoder=self.planner.recipe.data.decoder)  # type: ignore[assignment]
+        for settings, step, row in found:
+            if isinstance(row, np.ndarray) and (reason := why_misshapen(row.shape, self.shapes[settings])):
+                raise BadSource(reason)
+            yield settings, step, row
+
+    def _wanted(self, windows: Iterable[Window], settings: Extract) -> Iterator[int]:
+        names = [name for name, spec in self.planner.inputs.items() if spec.extract == settings]
+        pending: set[int] = set()
+        for window in windows:
+            earliest = window.earliest_step(settings)
+            settled = {step for step in pending if step < earliest}
+            yield from sorted(settled)
+            pending -= settled
+            pending.update(*(view[name].ravel().tolist() for view in window.views for name in names))
+        yield from sorted(pending)
+
+    def _isolates(self, source: Source) -> bool:
+        return self.isolate and source.kind in ("video", "images")
+
+    def _decoding(self, function: Callable[..., T], source: Source, argument: Any) -> T:
+        recipe = self.planner.recipe
+        arguments = source, argument, recipe.data.decoder
+        if self._isolates(source):
+            return isolated(function, *arguments, timeout_seconds=recipe.ingest.timeout_seconds)
+        return function(*arguments)
+
+
+def check_rate(fps: float | None) -> None:
+    if fps is not None and not 0 < fps < math.inf:
+        raise ActionrecError(f"fps must be above 0, but got {fps}.")
+
+
+def check_times(span: Span, *, at: float | None = None) -> None:
+    for name, seconds in (span._asdict() | {"The time to predict at": at}).items():
+        if seconds is not None and not 0 <= seconds < math.inf:
+            raise ActionrecError(f"{name} must be 0 seconds or more, but got {seconds}.")
+    if span.stop_seconds is not None and span.stop_seconds <= (span.start_seconds or 0):
+        raise ActionrecError(
+            f"stop_seconds must be after the start, {span.start_seconds or 0}, but got {span.stop_seconds}."
+        )
+
+
+@functools.lru_cache(1)  # the rows of a CSV are often segments of one long video
+def _extent(source: Source, extracts: tuple[tuple[str, Extract], ...], decoder: str) -> Extent:
+    seconds = source.seconds()
+    lengths = {name: count_steps(source, each, seconds=seconds, decoder=decoder) for name, each in extracts}
+    return Extent(seconds or min(lengths[name] / each.fps for name, each in extracts), lengths)
+
+
+def _captured(source: Source, wanted: Mapping[Extract, list[int]], decoder: str) -> list[Captured]:
+    return list(capture(source, wanted, decoder=decoder))
+
+
+def _pieces(wanted: Mapping[Extract, Iterable[int]]) -> Iterator[dict[Extract, list[int]]]:
+    """A child process answers all at once, so a long video is asked for in pieces."""
+
+    def number(item: tuple[Extract, int]) -> float:
+        return item[1] / item[0].fps // PIECE_SECONDS
+
+    paired = (zip(itertools.repeat(settings), steps) for settings, steps in wanted.items())
+    for _, items in itertools.groupby(heapq.merge(*paired, key=number), key=number):
+        piece = defaultdict(list)
+        for settings, step in items:
+            piece[settings].append(step)
+        yield piece

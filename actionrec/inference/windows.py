@@ -1,0 +1,182 @@
+"""What a model is shown: one clip, the history before one cut-off, or a timeline's run of either."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from actionrec.errors import BadSource
+from actionrec.recipe import Recipe
+from actionrec.recipe.inputs import Extract, Input
+from actionrec.sampling.steps import (
+    NO_HISTORY,
+    Span,
+    choose_steps,
+    clip_steps,
+    count_views,
+    why_unusable,
+    window_steps,
+)
+from actionrec.store.steps import END
+
+# Windows over each moment, by default. More are nearly free when they share their encoded steps.
+OVERLAP, STEPWISE_OVERLAP = 4, 8
+
+Steps = dict[str, np.ndarray]
+"""One test view: the (T, stack) steps of each input."""
+
+
+class Extent(NamedTuple):
+    """How long a source is."""
+
+    seconds: float
+    lengths: dict[str, int]
+    """The steps of each input."""
+
+
+class Window(NamedTuple):
+    span: Span
+    """All that it may look at. The spans of a timeline never move back."""
+    views: list[Steps]
+    since_seconds: float = 0.0
+    """In a timeline, its scores hold from this time until the next window's."""
+
+    def earliest_step(self, settings: Extract) -> int:
+        """Neither this window nor a later one uses a step before this."""
+        return math.floor((self.span.start_seconds or 0) * settings.fps) - 1
+
+
+@dataclass(frozen=True)
+class Planner:
+    recipe: Recipe
+    clip_seconds: float | None
+    stepwise: bool
+    ahead: int
+    """For anticipation, the steps between the cut-off and the action."""
+
+    @property
+    def inputs(self) -> Mapping[str, Input]:
+        return self.recipe.used_inputs
+
+    @property
+    def lead_seconds(self) -> float:
+        assert self.recipe.history is not None
+        return self.ahead * self.recipe.history.step_seconds
+
+    def single(self, extent: Extent, span: Span, *, at: float | None) -> Window:
+        """The window of `Model.predict`."""
+        if at is not None and at > extent.seconds + 1e-6:
+            raise BadSource(f"it ends at {extent.seconds:g} s, before the {at:g} s asked for")
+        if not self.recipe.history:
+            if at is not None:
+                half = (self.clip_seconds or 0) / 2
+                span = Span(max(0.0, min(at - half, self._last_step_seconds(extent))), at + half)
+            return self.clip(extent, span)
+        if at is None and span.start_seconds is not None:
+            self._check(extent, span)
+            return self._history(span.start_seconds, extent.lengths)
+        return self.cut_off(extent, self._last_step_seconds(extent) if at is None else at)
+
+    def clip(self, extent: Extent, span: Span) -> Window:
+        """The test views that evaluation scores."""
+        self._check(extent, span)
+        specs = [(name, spec, extent.lengths[name]) for name, spec in self.inputs.items()]
+        count = max(count_views(span, spec, length=length) for _, spec, length in specs)
+        views = [
+            {
+                name: choose_steps(span, spec, length=length, rng=None, view=view)
+                for name, spec, length in specs
+            }
+            for view in range(count)
+        ]
+        return Window(span, views)
+
+    def cut_off(self, extent: Extent, seconds: float) -> Window:
+        """A history whose steps after `seconds` repeat the last before it, so no later one is extracted."""
+        lengths = {
+            name: min(extent.lengths[name], math.floor(seconds * spec.extract.fps + 1e-6) + 1)
+            for name, spec in self.inputs.items()
+        }
+        return self._history(seconds + self.lead_seconds, lengths)._replace(since_seconds=seconds)
+
+    def pace(self, window: float | None, stride: float | None) -> tuple[float, float]:
+        """A timeline's window and stride in seconds. The defaults make windows share their steps."""
+        spec = next(iter(self.inputs.values()))
+        sample, fps = spec.sample, spec.extract.fps
+        if self.recipe.history:
+            return sample.steps * sample.step_seconds, stride or sample.step_seconds
+        if window is None:
+            # A flow field spans two steps, and a stack needs room for its later fields.
+            spare = (spec.extract.gives == "flow") + sample.stack - 1
+            count, room = (
+                sample.test_steps or sample.steps,
+                max(1, round((self.clip_seconds or 0) * fps) - spare),
+            )
+            if sample.mode == "window":
+                room, spare = window_steps(sample), spec.extract.gives == "flow"
+            elif self.stepwise and room > count:  # a whole number of steps between samples
+                is_even = sample.mode == "even" and count > 1
+                room = round((room - is_even) / (count - is_even)) * (count - is_even) + is_even
+            window = (room + spare) / fps
+        if stride is None:
+            gap = _lattice(Span(0, window), spec)[1] / fps if self.stepwise else 1 / fps
+            stride = gap * max(1, round(window / (STEPWISE_OVERLAP if self.stepwise else OVERLAP) / gap))
+        return window, stride
+
+    def sliding(self, extent: Extent, span: Span, *, window: float, stride: float) -> Iterator[Window]:
+        """The windows of a timeline over `span`, which has both its ends."""
+        start, stop = span
+        assert start is not None and stop is not None
+        if self.recipe.history:
+            for index in range(math.ceil((stop - start) / stride - 1e-6)):
+                yield self.cut_off(extent, start + index * stride)
+            return
+        # The last window is moved back to end with the span, because a shorter one would play slower.
+        last = max(start, min(stop - window, self._last_step_seconds(extent)))
+        lattices = {name: _lattice(Span(start, start + window), spec) for name, spec in self.inputs.items()}
+        previous = None
+        for index in range(math.ceil((last - start) / stride - 1e-6) + 1):
+            first = min(start + index * stride, last)
+            each = self.clip(extent, Span(first, min(first + window, stop)))
+            for view in each.views if self.stepwise and last > start else ():
+                for name, spec in self.inputs.items():
+                    inside = clip_steps(each.span, spec, length=extent.lengths[name])
+                    view[name] = _snapped(view[name], inside, *lattices[name])
+            # A window speaks for the moments that are nearer to its middle than to any other's.
+            yield each._replace(since_seconds=start if previous is None else (previous + first + window) / 2)
+            previous = first
+
+    def _history(self, action_seconds: float, lengths: Mapping[str, int]) -> Window:
+        steps, sample = {}, self.recipe.history
+        assert sample is not None
+        for name, spec in self.inputs.items():
+            steps[name] = choose_steps(Span(action_seconds), spec, length=lengths[name], rng=None)
+            if not steps[name].size or steps[name].min() < spec.extract.first_step:
+                raise BadSource(NO_HISTORY)
+        return Window(Span(action_seconds - sample.steps * sample.step_seconds, action_seconds), [steps])
+
+    def _check(self, extent: Extent, span: Span) -> None:
+        for name, spec in self.inputs.items():
+            if reason := why_unusable(span, spec, length=extent.lengths[name]):
+                raise BadSource(reason)
+
+    def _last_step_seconds(self, extent: Extent) -> float:
+        # The fraction keeps rounding from landing on the step before.
+        return min((extent.lengths[name] - 1 + 1e-7) / spec.extract.fps for name, spec in self.inputs.items())
+
+
+def _lattice(span: Span, spec: Input) -> tuple[int, int]:
+    """The first step that a window over `span` samples, and the gap between its samples."""
+    starts = choose_steps(span, spec, length=END, rng=None)[:, 0]
+    return int(starts[0]), max(1, round(np.ptp(starts) / max(1, len(starts) - 1)))
+
+
+def _snapped(steps: np.ndarray, inside: range, origin: int, gap: int) -> np.ndarray:
+    """Move each sample to the nearest step of the lattice within the window, where other windows meet it."""
+    low, high = math.ceil((inside.start - origin) / gap), (inside.stop - steps.shape[1] - origin) // gap
+    if high < low:
+        return steps
+    places = np.clip((steps[:, :1] - origin + gap // 2) // gap, low, high)
+    return origin + places * gap + np.arange(steps.shape[1])

@@ -1,0 +1,10 @@
+"""Which number formats a device is fast at."""
+
+import torch
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 is native. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

@@ -1,0 +1,94 @@
+"""Predictions as files: JSON lines, CSV, Parquet and pictures."""
+
+import csv
+import io
+import json
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actionrec.errors import ActionrecError
+from actionrec.pipeline.workspace import Location
+from actionrec.store import files
+
+Answer = dict[str, Any]
+
+MOST_DRAWN = 20
+_TIMES = [("start_seconds", pa.float64()), ("stop_seconds", pa.float64())]
+_SEGMENT = pa.struct([*_TIMES, ("label", pa.string()), ("score", pa.float64())])
+SCHEMA = pa.schema(
+    [
+        ("path", pa.string()),
+        *_SEGMENT,
+        ("scores", pa.map_(pa.string(), pa.float64())),
+        ("window_seconds", pa.float64()),
+        ("stride_seconds", pa.float64()),
+        ("segments", pa.list_(_SEGMENT)),
+        ("reason", pa.string()),
+    ]
+)
+_CSV_COLUMNS = ("path", *_SEGMENT.names, "reason")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def checked_output(
+    output: Location, suffixes: Collection[str], *, inputs: Collection[str]
+) -> tuple[str, str]:
+    """The output's URI and suffix. Called before the work, so that a mistake costs nothing."""
+    uri = files.absolute(output)
+    suffix = posixpath.splitext(uri)[1].lower()
+    if suffix not in suffixes or files.is_folder(uri):
+        raise ActionrecError(f"The output must be a file ending in {', '.join(suffixes)}, but got {output}.")
+    if uri in inputs:
+        raise ActionrecError(f"The output {output} would overwrite an input. Choose another name.")
+    return uri, suffix
+
+
+def to_parquet(answers: Sequence[Answer], schema: pa.Schema = SCHEMA) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist([_with_score(answer) for answer in answers], schema), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def to_json_lines(answers: Sequence[Answer]) -> bytes:
+    return "".join(json.dumps(answer) + "\n" for answer in answers).encode()
+
+
+def to_csv(answers: Sequence[Answer]) -> bytes:
+    """A row for each input, or for each segment of a timeline."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_CSV_COLUMNS)
+    for answer in answers:
+        # An input with no segments keeps a row, without a label.
+        parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
+        rows = (_with_score(answer) | part for part in parts)
+        writer.writerows([_as_text(row.get(column)) for column in _CSV_COLUMNS] for row in rows)
+    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
+
+
+def to_picture(answers: Sequence[Answer]) -> bytes:
+    from actionrec.pipeline.drawing import timeline_picture
+
+    return timeline_picture([answer for answer in answers if "segments" in answer])
+
+
+def _with_score(answer: Answer) -> Answer:
+    return answer | {"score": answer["scores"].get(answer["label"])}
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run text that looks like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+
+
+WRITERS: Mapping[str, Callable[[Sequence[Answer]], bytes]] = {
+    ".csv": to_csv,
+    ".json": lambda answers: json.dumps(answers, indent=2).encode(),
+    ".jsonl": to_json_lines,
+    ".parquet": to_parquet,
+    ".png": to_picture,
+}
