@@ -1,11 +1,11 @@
 """What is known about each input file, so that an unchanged one is never opened again."""
 
 import json
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from actionrec.store import files
-from actionrec.store.table import fingerprint
+from actionrec.store.table import fingerprint, read_json_files
 
 
 class Known(NamedTuple):
@@ -27,6 +27,8 @@ def remember(store: str, known: Mapping[str, Known]) -> None:
 
 def recall(store: str) -> dict[tuple[str, str], Known]:
     """Everything remembered, by path and stamp."""
-    uris = [file.uri for file in files.list_files(f"{store}/sources") if file.uri.endswith(".json")]
-    entries = (row for text in files.read_many(uris) for row in json.loads(text))
-    return {(path, facts[0]): Known(*facts) for path, *facts in entries}
+    return by_stamp(read_json_files(f"{store}/sources").values())
+
+
+def by_stamp(entries: Iterable[Any]) -> dict[tuple[str, str], Known]:
+    return {(path, facts[0]): Known(*facts) for entry in entries for path, *facts in entry}

@@ -8,6 +8,7 @@
 import hashlib
 import json
 import posixpath
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ FORMAT_VERSION = 1
 # A read fetches whole row groups, so they are about as large as a sample.
 PICTURES_PER_GROUP = 8
 ARRAYS_PER_GROUP = 128
+USE_NOTED_SECONDS = 600
+REPAIR = "`actionrec inspect --verify --clean` removes it, and the next ingest makes it again."
 
 Row = Any
 """A step's JPEG bytes or float32 array."""
@@ -39,6 +42,25 @@ def check_format(found: int, *, known: int, what: str) -> None:
         raise ActionrecError(
             f"{what} has format version {found}, and this actionrec reads up to {known}. Upgrade actionrec."
         )
+
+
+def parse_json(uri: str, text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ActionrecError(f"{uri} is damaged: {error}. {REPAIR}") from None
+
+
+def read_json_files(folder: str) -> dict[str, Any]:
+    """The content of each, by URI, oldest first."""
+    listed = sorted(files.list_files(folder), key=lambda file: file.modified_ns)
+    uris = [file.uri for file in listed if file.uri.endswith(".json")]
+    return {uri: parse_json(uri, text) for uri, text in zip(uris, files.read_many(uris), strict=True)}
+
+
+def name_of(uri: str) -> str:
+    """The name that a shard and its entry share."""
+    return posixpath.basename(uri).partition(".")[0]
 
 
 class Extracted(NamedTuple):
@@ -66,6 +88,18 @@ class Index:
     """Each source's runs, sorted by `start`. Ingests that ran at once may have left some overlapping."""
     rejected: dict[str, str] = field(default_factory=dict)
     """The reason, for each source that cannot give rows."""
+
+    @classmethod
+    def of(cls, entries: Mapping[str, Any]) -> "Index":
+        """From entries by their shards' names."""
+        index = cls()
+        for shard, entry in entries.items():
+            index.rejected.update(entry["rejected"])
+            for source, start, stop, rows, first_row, shape in entry["runs"]:
+                index.runs[source].append(Run(start, stop, rows, shard, first_row, tuple(shape)))
+        for runs in index.runs.values():
+            runs.sort()
+        return index
 
 
 @dataclass(frozen=True)
@@ -95,9 +129,13 @@ class Table:
     def create(self) -> None:
         """Describe the table in the store, or check the description that is there."""
         uri = f"{self.uri}/table.json"
-        if files.stat(uri):
-            found = json.loads(files.read_bytes(uri))["format_version"]
+        if file := files.stat(uri):
+            text = files.read_bytes(uri)
+            found = parse_json(uri, text)["format_version"]
             check_format(found, known=FORMAT_VERSION, what=f"The table {self.uri}")
+            # The file's time tells cleaning that the table is wanted, even if it gains no rows.
+            if time.time() - file.modified_ns / 1e9 > USE_NOTED_SECONDS:
+                files.write_bytes(uri, text)
             return
         about = {
             "format_version": FORMAT_VERSION,
@@ -116,9 +154,13 @@ class Table:
             first_row += len(rows)
         entry = {"runs": runs, "rejected": dict(rejected)}
         name = fingerprint(entry)
+        entry_uri = f"{self.uri}/index/{name}.json"
         if first_row:
-            files.write_bytes(self.shard_uri(name), self._parquet(extracted), replace=False)
-        files.write_bytes(f"{self.uri}/index/{name}.json", json.dumps(entry).encode(), replace=False)
+            uri, shard = self.shard_uri(name), self._parquet(extracted)
+            # A shard left without its entry may be damaged, or old enough to be cleaned away: write it anew.
+            if not files.write_bytes(uri, shard, replace=False) and not files.stat(entry_uri):
+                files.write_bytes(uri, shard)
+        files.write_bytes(entry_uri, json.dumps(entry).encode(), replace=False)
 
     def _parquet(self, extracted: Sequence[Extracted]) -> bytes:
         steps = np.concatenate([np.arange(len(each.rows)) + each.steps.start for each in extracted])
@@ -146,14 +188,5 @@ class Table:
         return sink.getvalue().to_pybytes()
 
     def read_index(self) -> Index:
-        uris = [file.uri for file in files.list_files(f"{self.uri}/index") if file.uri.endswith(".json")]
-        index = Index()
-        for uri, text in zip(uris, files.read_many(uris), strict=True):
-            shard = posixpath.basename(uri).removesuffix(".json")
-            entry = json.loads(text)
-            index.rejected.update(entry["rejected"])
-            for source, start, stop, rows, first_row, shape in entry["runs"]:
-                index.runs[source].append(Run(start, stop, rows, shard, first_row, tuple(shape)))
-        for runs in index.runs.values():
-            runs.sort()
-        return index
+        found = read_json_files(f"{self.uri}/index")
+        return Index.of({name_of(uri): entry for uri, entry in found.items()})
