@@ -22,7 +22,7 @@ from actionrec.recipe.inputs import Flow, Frames
 from actionrec.store import catalog
 from actionrec.store.catalog import Known
 from actionrec.store.table import Extracted
-from tests.support.stores import age, filled_table, shard_of, snapshot
+from tests.support.tables import age, filled_table, shard_of, snapshot
 from tests.support.tiny import QUICK
 
 

@@ -16,7 +16,7 @@ from actionrec.store.maintenance import (
 )
 from actionrec.store.rows import StoredRows
 from actionrec.store.survey import check_shards, survey
-from tests.support.stores import age, entry_of, extracted, filled_table, row_of, shard_of, snapshot
+from tests.support.tables import age, entry_of, extracted, filled_table, row_of, shard_of, snapshot
 
 
 def damage_in(store):

@@ -17,7 +17,7 @@ from actionrec.store.rows import StoredRows
 from actionrec.store.steps import END
 from actionrec.store.survey import check_shards, survey
 from actionrec.store.table import FORMAT_VERSION, Table
-from tests.support.stores import entry_of, extracted, filled_table, row_of, shard_of, snapshot
+from tests.support.tables import entry_of, extracted, filled_table, row_of, shard_of, snapshot
 
 # Long enough to cross row groups of both sizes.
 LENGTHS = {"a": 150, "b": 21, "c": 1}
