@@ -8,9 +8,9 @@ model:
   kind: tsn
   backbone: vit_small_patch14_dinov2.lvd142m
 train:
-  epochs: 40
+  epochs: 60
   batch_size: 16
-  lr: 2.0e-3
+  lr: 3.0e-3
   weight_decay: 0.05
   label_smoothing: 0.05
   cached_views: 2

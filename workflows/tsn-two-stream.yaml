@@ -13,13 +13,13 @@ model:
   backbone: vit_small_patch14_dinov2.lvd142m
   flow_backbone: resnet18.a1_in1k
 train:
-  epochs: 40
+  epochs: 60
   batch_size: 16
   weight_decay: 0.05
   label_smoothing: 0.05
   stages:
-    rgb: {lr: 2.0e-3, cached_views: 2, select: loss}
-    flow: {epochs: 60, batch_size: 8, lr: 1.0e-3, warmup_epochs: 2, select: last, validate_every: 5}
+    rgb: {lr: 3.0e-3, cached_views: 2, select: loss}
+    flow: {batch_size: 8, lr: 1.0e-3, warmup_epochs: 2, select: last, validate_every: 5}
 search:
   space:
     train.stages.flow.lr: {low: 2.0e-4, high: 4.0e-3, log: true}

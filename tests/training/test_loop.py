@@ -120,7 +120,7 @@ def test_settings_that_the_model_cannot_use_are_refused(override, message, tmp_p
         ("lsta-gtea61", "rgb_cell", {24: 1e-3, 25: 1e-4, 150: 1e-6}),
         ("lsta-gtea61", "fusion", {0: 0.01, 2: 0.009801}),
         ("convlstm-kth", "train", {0: 0.1, 80: 0.00625}),
-        ("tsn-rgb", "rgb", {0: 2e-3, 20: 1e-3}),
+        ("tsn-rgb", "rgb", {0: 3e-3, 30: 1.5e-3}),
     ],
 )
 def test_schedules(recipe, stage, rates):
