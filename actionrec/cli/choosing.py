@@ -5,9 +5,33 @@ from typing import Annotated
 import typer
 
 import actionrec
-from actionrec.cli.shared import Json, WorkspaceOption, app, quietly, show
+from actionrec.cli.shared import (
+    Data,
+    Json,
+    Overrides,
+    RecipeName,
+    WorkspaceOption,
+    app,
+    describe_training,
+    quietly,
+    show,
+)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A registered model.")]
+
+
+@app.command()
+def tune(
+    data: Data,
+    overrides: Overrides = None,
+    recipe: RecipeName = "tsn-rgb",
+    workspace: WorkspaceOption = None,
+    json: Json = False,
+) -> None:
+    """Search, then register the best. search.grid.FIELD=[A,B] compares settings in a table."""
+    with quietly(workspace, create=True):
+        result = actionrec.tune(data, recipe, overrides or (), workspace=workspace)
+    show(result, f"{result['table']}\n{describe_training(result)}", as_json=json)
 
 
 @app.command()

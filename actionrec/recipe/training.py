@@ -64,7 +64,7 @@ class Training(StageSettings):
 class Range(Section):
     low: float | int
     high: float | int
-    """Two integers make a range of integers."""
+    """Both ends are included. A field that takes only integers is given only integers."""
     log: bool = False
 
     @model_validator(mode="after")
@@ -80,4 +80,10 @@ class Search(Section):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """Train every combination of these values to the end, instead of searching `space`."""
     trials: int = Field(8, ge=1)
+    """How many points of `space` to try."""
+    metric: Literal["top1", "top5", "mean_top5_recall", "loss"] = "top1"
+    """The validation figure that trials are compared by. The loss breaks ties."""
     prune: bool = True
+    """Stop the worse half of the trials after a quarter of their epochs, and again after half."""
+    at_once: int | None = Field(None, ge=1)
+    """The most trials to run together. By default as many as fit, up to half of a `space`'s trials."""

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -33,10 +34,11 @@ class Version(NamedTuple):
 
 def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> Version:
     """Log the bundle as a pyfunc model, and make it the newest version of `name` and its challenger."""
-    from actionrec.tracking.serving import SIGNATURE
-
     client, tags = run.client, {**_facts(run, bundle), **tags}
-    with tempfile.TemporaryDirectory() as folder:
+    # MLflow advises type hints and an input example, neither of which suits a video's bytes.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        from actionrec.tracking.serving import SIGNATURE
+
         mlflow.pyfunc.save_model(
             f"{folder}/model",
             python_model=str(Path(__file__).with_name("pyfunc_entry.py")),

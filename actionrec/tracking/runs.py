@@ -60,6 +60,11 @@ class Run:
         experiment = self.client.get_experiment(self.client.get_run(self.id).info.experiment_id)
         return self.start(self.backend, experiment.name, name=name, tags={"mlflow.parentRunId": self.id})
 
+    def child_statuses(self) -> dict[str, str]:
+        experiment = self.client.get_run(self.id).info.experiment_id
+        children = self.client.search_runs([experiment], f"tags.mlflow.parentRunId = '{self.id}'")
+        return {child.info.run_id: child.info.status for child in children}
+
     def __enter__(self) -> Self:
         return self
 
