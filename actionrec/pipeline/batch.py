@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from actionrec.datasets import Clip
 from actionrec.errors import BadSource
-from actionrec.extract.isolation import with_storage_retries
 from actionrec.extract.sources import Source, find_sources
 from actionrec.inference.bundle import WEIGHTS
 from actionrec.inference.model import Model
@@ -80,7 +79,8 @@ def predict_batch(
         read = functools.partial(_read, reader=None if timeline else model.reader, at=at)
         finish = functools.partial(_Finisher, shared, f"{folder}/parts", timeline)
         costs = [_cost(item, own[WEIGHTS].size, timeline=bool(timeline)) for item in waiting]
-        with Engine(workspace.cluster, settings) as engine:
+        reachable = functools.partial(workspace.check_shared, data=[item.source.path for item in waiting[:1]])
+        with Engine(workspace.cluster, settings, before_ray=reachable) as engine:
             for finished in engine.run("Predicting", read, waiting, costs, then=finish):
                 answers |= finished
     finally:
@@ -117,8 +117,7 @@ class _Finisher:
         answers = {item.key: self._answer(item, read) for item, read in job}
         # Rejects are tried again next time: their cause may have been a permission or a busy machine.
         if rows := [answer | {"key": key} for key, answer in answers.items() if "reason" not in answer]:
-            uri = f"{self.parts}/{uuid.uuid4().hex}.parquet"
-            with_storage_retries(files.write_bytes, uri, to_parquet(rows, _PART_SCHEMA))
+            files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", to_parquet(rows, _PART_SCHEMA))
         return answers
 
     def _answer(self, item: Item, read: Excerpt | Exception | None) -> Answer:
