@@ -5,10 +5,10 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import traceback
 import weakref
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from actionrec.extract import watchdog
 
 T = TypeVar("T")
 
-STORAGE_WAITS_SECONDS = (0.5, 1, 2, 4, 8, 16)
+_POLL_SECONDS = 0.2
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _threads = threading.local()
 
@@ -25,34 +25,36 @@ _threads = threading.local()
 def isolated(function: Callable[..., T], *arguments: Any, timeout_seconds: int) -> T:
     """Call `function` in this thread's child. A crash or a hang that repeats raises BadSource.
 
-    Being killed, as when memory runs out, and storage faults say nothing about the file. They are
-    retried, and then raised as errors that stop the command.
+    Being killed, as when memory runs out, says nothing about the file. It is retried, and then raised as
+    an error that stops the command.
     """
+    codes = []
     for _ in range(2):
+        _check_cancelled()
         if getattr(_threads, "child", None) is None:
             _threads.child = _Child()
         try:
-            return with_storage_retries(_threads.child.call, function, arguments, timeout_seconds)
-        except (EOFError, _Died):
-            code = _threads.child.process.wait()
+            return _threads.child.call(function, arguments, timeout_seconds)
+        except _Died:
+            codes.append(-_threads.child.process.wait())
             _threads.child = None
-    if -code == signal.SIGALRM:
+    if codes == [signal.SIGALRM] * 2:
         raise BadSource(f"the decoder hung: no frame came for {timeout_seconds} s")
-    if -code in _CRASHES:
-        raise BadSource(f"the decoder crashed ({signal.Signals(-code).name})")
-    raise ActionrecError(f"A decoder process ended twice with status {code}. Is the machine out of memory?")
+    if all(code in (*_CRASHES, signal.SIGALRM) for code in codes):
+        raise BadSource(f"the decoder crashed ({signal.Signals(codes[-1]).name})")
+    raise ActionrecError(
+        f"A decoder process ended twice (status {-codes[0]}, {-codes[1]}). Is the machine out of memory?"
+    )
 
 
-def with_storage_retries(function: Callable[..., T], *arguments: Any) -> T:
-    """Ride out a network fault. Errors with a number, such as a full disk, are the local system's and final."""
-    for wait in STORAGE_WAITS_SECONDS:
-        try:
-            return function(*arguments)
-        except OSError as error:
-            if error.errno is not None:
-                raise
-            time.sleep(wait)
-    return function(*arguments)
+def cancel_on(event: threading.Event) -> None:
+    """Once `event` is set, this thread's calls to `isolated` kill their child and raise CancelledError."""
+    _threads.cancelled = event
+
+
+def _check_cancelled() -> None:
+    if hasattr(_threads, "cancelled") and _threads.cancelled.is_set():
+        raise CancelledError
 
 
 class _Died(Exception):
@@ -77,9 +79,15 @@ class _Child:
     def call(self, function: Callable[..., T], arguments: tuple[Any, ...], timeout_seconds: int) -> T:
         try:
             self.pipe.send((function, arguments, timeout_seconds))
+            while not self.pipe.poll(_POLL_SECONDS):
+                _check_cancelled()
             result, error = self.pipe.recv()
-        except OSError:
+        except (EOFError, OSError):
             raise _Died from None
+        except BaseException:  # its answer would be taken for that of the next call
+            _stop(self.process)
+            _threads.child = None
+            raise
         if error:
             raise error
         return result

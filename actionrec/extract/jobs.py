@@ -4,13 +4,13 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract import watchdog
 from actionrec.extract.capture import capture
-from actionrec.extract.isolation import isolated, with_storage_retries
-from actionrec.extract.sources import Source, find_source
+from actionrec.extract.isolation import isolated
+from actionrec.extract.sources import Source, fetched_ahead, has_changed
 from actionrec.recipe.inputs import Extract, Features, Flow, Network, Objects
 from actionrec.store import catalog
 from actionrec.store.catalog import Known
@@ -41,20 +41,20 @@ class Batch:
     size: int = 0
 
     def commit(self) -> None:
-        with_storage_retries(self.table.commit, self.extracted, self.rejected)
+        self.table.commit(self.extracted, self.rejected)
 
 
 def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, Known]:
     """Hash and probe files, and remember the results."""
     known, unreadable = {}, {}
-    for source in sources:
+    for source in fetched_ahead(sources):
         try:
             known[source.path] = isolated(_examine, source, timeout_seconds=timeout_seconds)
         except BadSource as error:
             known[source.path] = Known(source.stamp, "", None, str(error))
         except (PermissionError, FileNotFoundError) as error:  # not the content's fault, so not remembered
             unreadable[source.path] = Known(source.stamp, "", None, f"cannot be read: {error}")
-    with_storage_retries(catalog.remember, store, known)
+    catalog.remember(store, known)
     return known | unreadable
 
 
@@ -106,12 +106,13 @@ def _step_cost(settings: Extract) -> float:
 def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[Batch]:
     """Store the pieces' rows, many pieces to a shard. Returns the batches that still need a network."""
     batches: dict[Table, Batch] = {}
-    for piece in pieces:
+    for piece, source in zip(pieces, fetched_ahead(each.source for each in pieces), strict=True):
         for table in piece.wanted:
             batches.setdefault(table, Batch(table))
         try:
-            found = isolated(_decode, piece, timeout_seconds=timeout_seconds)
+            found = isolated(_decode, replace(piece, source=source), timeout_seconds=timeout_seconds)
         except BadSource as error:
+            _check_unchanged(source)  # or the new content's fault would be remembered against the old
             for table in piece.wanted:
                 batches[table].rejected[piece.key] = str(error)
             continue
@@ -134,14 +135,17 @@ def _decode(piece: Piece) -> dict[Table, list[Extracted]]:
     rows: dict[Extract, dict[int, Row]] = {settings: {} for settings in steps}
     for settings, step, row in capture(piece.source, steps, decoder=next(iter(piece.wanted)).decoder):
         rows[settings][step] = row
-    with watchdog.paused():
-        changed = piece.source.kind != "lmdb" and find_source(piece.source.path).stamp != piece.source.stamp
-    if changed:
-        raise ActionrecError(f"{piece.source.path} changed while it was being read. Run the command again.")
+    _check_unchanged(piece.source)
     return {
         table: [Extracted(piece.key, each, _leading(rows[table.settings], each)) for each in ranges]
         for table, ranges in piece.wanted.items()
     }
+
+
+def _check_unchanged(source: Source) -> None:
+    with watchdog.paused():
+        if source.data is None and has_changed(source):
+            raise ActionrecError(f"{source.path} changed while it was being read. Run the command again.")
 
 
 def _leading(rows: Mapping[int, Row], steps: Iterable[int]) -> list[Row]:

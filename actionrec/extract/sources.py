@@ -4,12 +4,12 @@ import functools
 import hashlib
 import io
 import posixpath
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import BinaryIO
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO, cast
 
 from actionrec.errors import BadSource
 from actionrec.extract import watchdog
@@ -17,7 +17,8 @@ from actionrec.media.frame import Frame
 from actionrec.media.images import decode_images, frame_order
 from actionrec.media.video import decode_video, probe_video
 from actionrec.recipe.inputs import Extract, SourceKind
-from actionrec.store import files
+from actionrec.store import files, s3
+from actionrec.store.ranged import RangedFile
 
 IMAGES_FPS = 25.0
 """The rate of a folder of frames for which DATA gives none."""
@@ -31,6 +32,10 @@ KIND_NAMES: dict[SourceKind, str] = {
 _BY_SUFFIX: dict[str, SourceKind] = {".skeleton": "skeleton", ".npy": "array", ".lmdb": "lmdb"}
 # One listing of a folder is cheaper than this many requests about its files.
 _WORTH_LISTING = 8
+# A file on S3 up to this size is fetched whole and ahead of its turn. A larger one is read by ranges.
+_SMALL_BYTES = 8 << 20
+_FETCHED_AHEAD = 8
+_HASHED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ class Source:
     fps: float | None = None
     """The rate of a source that carries no clock."""
     data: bytes | None = field(default=None, repr=False)
-    """The content, for a source that arrived as bytes. Its path is then only a name."""
+    """The content, for a source that arrived as bytes or was fetched ahead. Its path is then only a name."""
 
     @property
     def stamp(self) -> str:
@@ -64,8 +69,7 @@ class Source:
         if self.data is not None:
             yield io.BytesIO(self.data)
         elif files.is_remote(self.path):
-            with io.BufferedReader(_RemoteFile(self.path), buffer_size=1 << 21) as file:
-                yield file
+            yield _open_remote(self.path)
         else:
             yield self.path
 
@@ -90,11 +94,17 @@ class Source:
             # The databases run to tens of GB, so a video's name and their sizes stand for its content.
             sizes = [file.size for file in _databases(self.path)]
             digest.update(f"{posixpath.basename(self.path)} {sizes}".encode())
+        elif self.kind == "images":
+            uris = [file.uri for file in _images(self.path)]
+            for start in range(0, len(uris), files.S3_REQUESTS):
+                with watchdog.paused():
+                    digest.update(b"".join(files.read_many(uris[start : start + files.S3_REQUESTS])))
+        elif self.data is not None:
+            digest.update(self.data)
         else:
-            for uri in [file.uri for file in _images(self.path)] if self.kind == "images" else [self.path]:
-                with watchdog.paused(), files.open_file(uri) as file:
-                    while block := file.read(1 << 23):
-                        digest.update(block)
+            with watchdog.paused(), files.open_file(self.path) as file:
+                while block := file.read(min(_HASHED_BYTES, self.size or _HASHED_BYTES)):
+                    digest.update(block)
         return digest.hexdigest()[:32]
 
 
@@ -136,6 +146,42 @@ def find_sources(paths: Iterable[str]) -> tuple[dict[str, Source], dict[str, str
     return found, missing
 
 
+def has_changed(source: Source) -> bool:
+    """Whether the file is no longer the one that was found."""
+    try:
+        return source.kind != "lmdb" and find_source(source.path).stamp != source.stamp
+    except BadSource:
+        return True
+
+
+def fetched_ahead(sources: Iterable[Source]) -> Iterator[Source]:
+    """The same sources, the small ones on S3 with their bytes, so that a decoder does not wait for them."""
+    with ThreadPoolExecutor(_FETCHED_AHEAD) as pool:
+        waiting: deque[Source | Future[Source]] = deque()
+
+        def oldest() -> Source:
+            found = waiting.popleft()
+            return found.result() if isinstance(found, Future) else found
+
+        for source in sources:
+            small = files.is_remote(source.path) and source.size <= _SMALL_BYTES
+            single = source.kind not in ("images", "lmdb")
+            waiting.append(pool.submit(_with_data, source) if small and single else source)
+            if len(waiting) > _FETCHED_AHEAD:
+                yield oldest()
+        while waiting:
+            yield oldest()
+
+
+def _with_data(source: Source) -> Source:
+    """A file that has changed or gone is left for its reader to report."""
+    with suppress(FileNotFoundError, PermissionError):
+        data = files.read_bytes(source.path)
+        if not has_changed(source):
+            return replace(source, data=data)
+    return source
+
+
 def why_unreadable(source: Source, settings: Extract) -> str | None:
     if source.kind in settings.reads:
         return None
@@ -166,23 +212,8 @@ def _read(uri: str) -> bytes:
         return files.read_bytes(uri)
 
 
-class _RemoteFile(io.RawIOBase):
+def _open_remote(uri: str) -> BinaryIO:
     """Ranged reads, during which a slow network is not mistaken for a hanging decoder."""
-
-    def __init__(self, uri: str) -> None:
-        with watchdog.paused():
-            self._file = files.open_file(uri)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = (0, self._file.tell(), self._file.size())[whence]
-        return self._file.seek(max(0, min(origin + offset, self._file.size())))
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        with watchdog.paused():
-            return self._file.readinto(buffer)
+    with watchdog.paused():
+        remote = s3.Object(uri)
+    return cast(BinaryIO, RangedFile(remote.size, watchdog.paused()(remote.read_at)))

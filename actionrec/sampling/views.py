@@ -14,6 +14,7 @@ from actionrec.store.rows import Rows
 
 View = dict[str, Any]
 """One sample, or a batch of them: an array or a `PictureView` for each input."""
+_TIMING, _FRAMING = 1, 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,19 @@ class Footage:
         """An augmented sample drawn from `seed`, or else test view `number`."""
         view = {}
         for name, spec in inputs.items():
-            # Each input draws the same numbers, so that RGB and flow get the same crop and flip.
-            timing, framing = (np.random.default_rng([*seed, part]) if seed else None for part in (1, 2))
-            steps = choose_steps(self.span, spec, length=self.rows[name].length, rng=timing, view=number)
-            view[name] = load_steps(self.rows[name], steps, spec, rng=framing)
+            steps = self.steps(name, spec, seed=seed, number=number)
+            view[name] = load_steps(self.rows[name], steps, spec, rng=_generator(seed, _FRAMING))
         return view
+
+    def steps(self, name: str, spec: Input, *, seed: Sequence[int] | None, number: int) -> np.ndarray:
+        """The (T, stack) steps that `view` loads of one input."""
+        rng = _generator(seed, _TIMING)
+        return choose_steps(self.span, spec, length=self.rows[name].length, rng=rng, view=number)
+
+
+def _generator(seed: Sequence[int] | None, purpose: int) -> np.random.Generator | None:
+    """Each input draws the same numbers, so that RGB and flow get the same crop and flip."""
+    return np.random.default_rng([*seed, purpose]) if seed else None
 
 
 def load_steps(rows: Rows, steps: np.ndarray, spec: Input, *, rng: np.random.Generator | None = None) -> Any:

@@ -1,17 +1,24 @@
 """Files by URI: an absolute local path or `s3://bucket/key`."""
 
-import functools
+import errno
 import os
 import posixpath
+import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from contextlib import suppress
+from stat import S_ISDIR, S_ISREG
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
 
-S3 = "s3://"
+from actionrec.errors import ActionrecError
+from actionrec.store import s3
+from actionrec.store.ranged import RangedFile
+
+S3 = s3.SCHEME
 S3_REQUESTS = 16  # in flight at once, per process
 
 
@@ -29,6 +36,13 @@ def absolute(path: str | os.PathLike[str]) -> str:
     """The one spelling of a location that the other functions here take."""
     text = os.fspath(path)
     if is_remote(text):
+        if {":", "@"} & set(
+            s3.split(text)[0]
+        ):  # it would be recorded with the run, so it is not echoed either
+            raise ActionrecError(
+                "An S3 location may not hold keys or a host. Write s3://BUCKET/PATH, and set "
+                "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+            )
         return S3 + posixpath.normpath(text.removeprefix(S3))
     return os.path.abspath(os.path.expanduser(text))
 
@@ -40,51 +54,72 @@ def join(base: str, *parts: str) -> str:
     return absolute(base)
 
 
-@functools.cache
-def _bucket(name: str, process: int) -> fs.FileSystem:
-    """A client per process, because connections do not survive a fork."""
-    return fs.FileSystem.from_uri(S3 + name)[0]
-
-
 def locate(uri: str) -> tuple[fs.FileSystem, str]:
     """The file system that holds `uri`, and the path within it."""
-    if not is_remote(uri):
-        return fs.LocalFileSystem(), uri
-    path = uri.removeprefix(S3)
-    return _bucket(path.partition("/")[0], os.getpid()), path
-
-
-def _info(uri: str) -> fs.FileInfo:
-    system, path = locate(uri)
-    return system.get_file_info(path)
+    return (
+        (s3.system(s3.split(uri)[0]), uri.removeprefix(S3)) if is_remote(uri) else (fs.LocalFileSystem(), uri)
+    )
 
 
 def is_folder(uri: str) -> bool:
-    return _info(uri).type == fs.FileType.Directory
+    return s3.info(uri).type == fs.FileType.Directory if is_remote(uri) else os.path.isdir(uri)
+
+
+def _remote_file(info: fs.FileInfo) -> File:
+    # Some servers give milliseconds in a listing, but only seconds for a single object.
+    return File(S3 + info.path, info.size, info.mtime_ns // 10**9 * 10**9)
 
 
 def stat(uri: str) -> File | None:
     """The file at `uri`, or None if there is none (a folder is not a file)."""
-    info = _info(uri)
-    return File(uri, info.size, info.mtime_ns) if info.is_file else None
+    if is_remote(uri):
+        info = s3.info(uri)
+        return _remote_file(info) if info.is_file else None
+    with suppress(FileNotFoundError, NotADirectoryError):
+        facts = os.stat(uri)
+        if S_ISREG(facts.st_mode):
+            return File(uri, facts.st_size, facts.st_mtime_ns)
+    return None
 
 
 def list_files(folder: str, *, recursive: bool = True) -> list[File]:
     """The files in `folder`, sorted. A folder that does not exist is empty."""
-    system, path = locate(folder)
-    scheme = S3 if is_remote(folder) else ""
-    found = system.get_file_info(fs.FileSelector(path, recursive=recursive, allow_not_found=True))
-    return sorted(File(scheme + info.path, info.size, info.mtime_ns) for info in found if info.is_file)
+    if is_remote(folder):
+        return sorted(_remote_file(info) for info in s3.listing(folder, recursive=recursive) if info.is_file)
+    return sorted(_walk(folder, above=(), recursive=recursive))
+
+
+def _walk(folder: str, *, above: tuple[str, ...], recursive: bool) -> Iterator[File]:
+    """Links are followed, except one that leads back to a folder on the way here, or above one."""
+    real = os.path.realpath(folder).rstrip("/") + "/"
+    if any(each.startswith(real) for each in above) or not os.path.isdir(folder):
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                facts = entry.stat()
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ELOOP):  # just removed, or a link to nothing
+                    continue
+                raise
+            if S_ISREG(facts.st_mode):
+                yield File(entry.path, facts.st_size, facts.st_mtime_ns)
+            elif recursive and S_ISDIR(facts.st_mode):
+                yield from _walk(entry.path, above=(*above, real), recursive=True)
 
 
 def open_file(uri: str) -> pa.NativeFile:
     """Open for random access. On S3 each read is a ranged request."""
-    system, path = locate(uri)
-    return system.open_input_file(path)
+    if not is_remote(uri):
+        return pa.OSFile(os.fsencode(uri))
+    remote = s3.Object(uri)
+    return pa.PythonFile(RangedFile(remote.size, remote.read_at), "r")
 
 
 def read_bytes(uri: str) -> bytes:
-    with open_file(uri) as file:
+    if is_remote(uri):
+        return s3.get(uri)
+    with open(uri, "rb") as file:
         return file.read()
 
 
@@ -93,36 +128,28 @@ def read_many(uris: Iterable[str]) -> list[bytes]:
         return list(pool.map(read_bytes, uris))
 
 
-@functools.cache
-def _s3_client(process: int) -> Any:
-    import boto3
-    from botocore.config import Config
-
-    return boto3.client("s3", config=Config(retries={"mode": "standard", "max_attempts": 8}))
-
-
 def write_bytes(uri: str, data: bytes, *, replace: bool = True) -> bool:
     """Publish a whole file or nothing. With `replace=False`, return False if it exists already."""
     if is_remote(uri):
-        bucket, _, key = uri.removeprefix(S3).partition("/")
-        client = _s3_client(os.getpid())
-        try:
-            client.put_object(Bucket=bucket, Key=key, Body=data, **({} if replace else {"IfNoneMatch": "*"}))
-        except client.exceptions.ClientError as error:
-            if error.response["Error"]["Code"] in ("PreconditionFailed", "ConditionalRequestConflict"):
-                return False
-            raise OSError(f"Cannot write {uri}: {error}") from error
-        return True
-    os.makedirs(os.path.dirname(uri), exist_ok=True)
+        return s3.put(uri, data, replace=replace)
     draft = f"{uri}.{uuid.uuid4().hex}.partial"
     try:
+        os.makedirs(os.path.dirname(uri), exist_ok=True)
         with open(draft, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        (os.replace if replace else os.link)(draft, uri)
-    except FileExistsError:
-        return False
+        try:
+            (os.replace if replace else os.link)(draft, uri)
+        except FileExistsError:
+            return False
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise s3.StorageError(
+            f"The disk is full, so {uri} was not written. Make room and run the command again. "
+            "Finished work is kept."
+        ) from error
     finally:
         if os.path.exists(draft):
             os.remove(draft)
@@ -131,9 +158,8 @@ def write_bytes(uri: str, data: bytes, *, replace: bool = True) -> bool:
 
 def delete(uri: str) -> None:
     """Remove a file or a folder, if it is there."""
-    system, path = locate(uri)
-    kind = system.get_file_info(path).type
-    if kind == fs.FileType.Directory:
-        system.delete_dir(path)
-    elif kind == fs.FileType.File:
-        system.delete_file(path)
+    if is_remote(uri):
+        s3.delete(uri)
+    else:
+        with suppress(FileNotFoundError):
+            (shutil.rmtree if os.path.isdir(uri) else os.remove)(uri)

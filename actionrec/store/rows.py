@@ -3,7 +3,8 @@
 import bisect
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,11 +13,16 @@ import pyarrow.parquet as pq
 
 from actionrec.errors import ActionrecError
 from actionrec.store import files
+from actionrec.store.fetcher import DATA_COLUMN, fetcher
+from actionrec.store.s3 import StorageError
 from actionrec.store.steps import END
 from actionrec.store.table import Row, Run, Table
 
 OPEN_SHARDS = 128
 KEPT_ARRAY_GROUPS = 1024
+
+Place = tuple[str, int, int]
+"""A shard, a row group in it, and a row in that."""
 
 
 class Rows(Protocol):
@@ -54,36 +60,67 @@ class StoredRows:
         """The shape of a row, in a table of arrays."""
         return self.runs[0].shape
 
+    def expect(self, steps: Sequence[int]) -> None:
+        """Start fetching these steps of a table on S3, so that `take` need not wait for them."""
+        for shard, groups in _by_shard(self._places(steps)).items():
+            fetcher().expect(self.table.shard_uri(shard), groups)
+
     def take(self, steps: Sequence[int]) -> list[Row]:
-        places = []
-        for step in steps:
-            run = self.runs[bisect.bisect_right(self.runs, step, key=lambda run: run.start) - 1]
-            assert 0 <= step - run.start < run.rows, f"step {step} was not ingested"
-            places.append((run.shard, *divmod(run.first_row + step - run.start, self.table.rows_per_group)))
+        places, groups = self._places(steps), {}
         read = _read_group if self.table.holds_pictures else _read_arrays
-        wanted = dict.fromkeys((shard, group) for shard, group, _ in places)
-        groups = {(shard, group): read(self.table.shard_uri(shard), group) for shard, group in wanted}
+        for shard, wanted in _by_shard(places).items():
+            uri = self.table.shard_uri(shard)
+            with _blaming_shard(uri):
+                if files.is_remote(uri):
+                    fetcher().have(uri, wanted)
+                groups |= {(shard, group): read(uri, group) for group in wanted}
         if self.table.holds_pictures:
             return [groups[shard, group][row].as_py() for shard, group, row in places]
         return [
             groups[shard, group][row].values.to_numpy().reshape(self.shape) for shard, group, row in places
         ]
 
+    def _places(self, steps: Sequence[int]) -> list[Place]:
+        places, per_group = [], self.table.rows_per_group
+        for step in steps:
+            run = self.runs[bisect.bisect_right(self.runs, step, key=lambda run: run.start) - 1]
+            assert 0 <= step - run.start < run.rows, f"step {step} was not ingested"
+            places.append((run.shard, *divmod(run.first_row + step - run.start, per_group)))
+        return places
+
+
+def _by_shard(places: Iterable[Place]) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {}
+    for shard, group in dict.fromkeys(place[:2] for place in places):
+        groups.setdefault(shard, []).append(group)
+    return groups
+
 
 @functools.lru_cache(OPEN_SHARDS)
 def _open_shard(uri: str, process: int) -> pq.ParquetFile:
-    return pq.ParquetFile(files.open_file(uri), pre_buffer=False, page_checksum_verification=True)
+    file = fetcher().shard(uri).open() if files.is_remote(uri) else files.open_file(uri)
+    return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
 
 def _read_group(uri: str, group: int) -> pa.Array:
+    reader = _open_shard(uri, os.getpid()).reader
+    return reader.read_row_group(group, column_indices=[DATA_COLUMN], use_threads=False).column(0).chunk(0)
+
+
+_read_arrays = functools.lru_cache(KEPT_ARRAY_GROUPS)(_read_group)
+
+
+@contextmanager
+def _blaming_shard(uri: str) -> Iterator[None]:
     try:
-        reader = _open_shard(uri, os.getpid()).reader
-        return reader.read_row_group(group, column_indices=[3], use_threads=False).column(0).chunk(0)
+        yield
+    except StorageError:
+        raise
     except (OSError, pa.ArrowInvalid) as error:
+        # The damage may be in our copy, and a shard that is made again must be opened again.
+        fetcher().forget(uri)
+        _open_shard.cache_clear()
         raise ActionrecError(
             f"Cannot read the shard {uri}: {error}. If it is damaged, `actionrec inspect --verify --clean` "
             "removes it, and the next ingest makes its rows again."
         ) from error
-
-
-_read_arrays = functools.lru_cache(KEPT_ARRAY_GROUPS)(_read_group)

@@ -1,6 +1,7 @@
 """Loads samples from the store and runs the layers that a stage leaves frozen."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -11,11 +12,15 @@ from actionrec.models.base import ActionModel, Inputs
 from actionrec.recipe.inputs import Input
 from actionrec.sampling.batches import collate, to_inputs
 from actionrec.sampling.views import Footage, View
+from actionrec.store import files
+from actionrec.store.rows import StoredRows
 from actionrec.training.hardware import Hardware
 from actionrec.training.samples import Draw
 
 T = TypeVar("T")
 MAX_KEPT_BYTES = 4 << 30
+DRAWS_AHEAD = 64
+"""How far fetching from S3 runs ahead of loading."""
 
 
 def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
@@ -28,6 +33,24 @@ class _Batches(data.Dataset[View]):
 
     def __getitem__(self, draws: Sequence[Draw]) -> View:
         return collate([self.footage[d.clip].view(self.inputs, seed=d.seed, number=d.number) for d in draws])
+
+    def fetched_ahead(self, batches: Iterable[Sequence[Draw]]) -> Iterator[Sequence[Draw]]:
+        """The same batches. Their rows reach the disk cache, which loader processes share, before they do."""
+        waiting: deque[Sequence[Draw]] = deque()
+        for batch in batches:
+            for draw in batch:
+                self._expect(draw)
+            waiting.append(batch)
+            if (len(waiting) - 1) * len(batch) >= DRAWS_AHEAD:
+                yield waiting.popleft()
+        yield from waiting
+
+    def _expect(self, draw: Draw) -> None:
+        footage = self.footage[draw.clip]
+        for name, spec in self.inputs.items():
+            rows = footage.rows[name]
+            if isinstance(rows, StoredRows) and files.is_remote(rows.table.uri):
+                rows.expect(footage.steps(name, spec, seed=draw.seed, number=draw.number).ravel().tolist())
 
 
 def _as_it_is(batch: View) -> View:
@@ -72,7 +95,7 @@ class Feed:
         loader = data.DataLoader(
             self.batches,
             batch_size=None,
-            sampler=batches,
+            sampler=self.batches.fetched_ahead(batches),
             collate_fn=_as_it_is,  # type: ignore[arg-type]
             num_workers=self.hardware.loader_processes,
             pin_memory=self.hardware.device.type == "cuda",

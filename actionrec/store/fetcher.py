@@ -1,0 +1,102 @@
+"""Fetches parts of shards on S3 into the cache, many at once and before they are read."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from cachetools import LRUCache
+
+from actionrec.store.cache import CachedObject
+from actionrec.store.files import S3_REQUESTS
+from actionrec.store.ranged import RangedFile
+
+DATA_COLUMN = 3
+KNOWN_SHARDS = 1 << 16
+
+
+class RemoteShard:
+    def __init__(self, uri: str) -> None:
+        self.object = CachedObject(uri)
+        footer = pq.read_metadata(self.open())
+        chunks = (footer.row_group(group).column(DATA_COLUMN) for group in range(footer.num_row_groups))
+        self._extents = np.array([(each.data_page_offset, each.total_compressed_size) for each in chunks])
+
+    def open(self) -> pa.NativeFile:
+        return pa.PythonFile(RangedFile(self.object.size, self.object.read_at), "r")
+
+    def absent(self, groups: Iterable[int]) -> set[int]:
+        """The blocks that these row groups need and the cache lacks."""
+        extents = self._extents[list(groups)].tolist()
+        return {block for start, size in extents for block in self.object.absent(start, start + size)}
+
+
+class Fetcher:
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(S3_REQUESTS)
+        self._lock = threading.RLock()
+        self._pending: dict[tuple[str, int | None], Future[Any]] = {}
+        self._shards: LRUCache[str, RemoteShard] = LRUCache(KNOWN_SHARDS)
+
+    def shard(self, uri: str) -> RemoteShard:
+        found = self._find(uri)
+        return found.result() if isinstance(found, Future) else found
+
+    def expect(self, uri: str, groups: list[int]) -> None:
+        """Start fetching these row groups. A failure is left for whoever reads them."""
+        found = self._find(uri)
+        if isinstance(found, Future):
+            found.add_done_callback(lambda done: done.exception() or self._fetch(uri, done.result(), groups))
+        else:
+            self._fetch(uri, found, groups)
+
+    def have(self, uri: str, groups: list[int]) -> None:
+        """Wait until these row groups have been fetched."""
+        for future in self._fetch(uri, self.shard(uri), groups):
+            future.result()
+
+    def forget(self, uri: str) -> None:
+        with self._lock:
+            if shard := self._shards.pop(uri, None):
+                shard.object.forget()
+
+    def settle(self) -> None:
+        while pending := list(self._pending.values()):
+            wait(pending)
+
+    def _find(self, uri: str) -> RemoteShard | Future[RemoteShard]:
+        with self._lock:
+            return self._shards.get(uri) or self._once((uri, None), functools.partial(self._open, uri))
+
+    def _open(self, uri: str) -> RemoteShard:
+        shard = RemoteShard(uri)
+        with self._lock:
+            self._shards[uri] = shard
+        return shard
+
+    def _fetch(self, uri: str, shard: RemoteShard, groups: list[int]) -> list[Future[Any]]:
+        fetch = shard.object.fetch
+        return [self._once((uri, block), functools.partial(fetch, block)) for block in shard.absent(groups)]
+
+    def _once(self, key: tuple[str, int | None], work: Callable[[], Any]) -> Future[Any]:
+        """Readers who want the same thing at the same time share one request."""
+        with self._lock:
+            future = self._pending.get(key)
+            if future is None:
+                future = self._pending[key] = self._pool.submit(work)
+                future.add_done_callback(lambda _: self._pending.pop(key))
+            return future
+
+
+@functools.cache
+def fetcher() -> Fetcher:
+    return Fetcher()
+
+
+# A loader process must inherit neither a request in flight, with its locks, nor the connections.
+os.register_at_fork(before=lambda: fetcher().settle(), after_in_child=fetcher.cache_clear)
