@@ -6,6 +6,7 @@ from typing import Any
 
 import ray.data
 
+from actionrec.cluster.placement import spared_from_decoding
 from actionrec.cluster.session import Cluster
 from actionrec.errors import ActionrecError
 
@@ -18,26 +19,37 @@ def map_jobs(
     jobs: Sequence[Any],
     *,
     then: Callable[[], Callable[[Any], Any]] | None = None,
+    await_gpus: bool = False,
 ) -> Iterator[tuple[int, Any]]:
     """Yield (index, result) as jobs finish.
 
     `then` makes a second step that is costly to set up, such as a network. It runs in actors: on the GPUs
-    if there are any, and otherwise together with the first step.
+    if there are any, or `await_gpus` and the cluster can grow, and otherwise together with the first step.
     """
     cluster.quieten()
-    cpus, gpus = (int(sum(each)) for each in list(zip(*cluster.nodes(), strict=True))[1:])
+    nodes, can_grow = cluster.nodes(), cluster.can_grow
+    cpus, gpus = int(sum(node.cpus for node in nodes)), int(sum(node.gpus for node in nodes))
+    on_gpus = bool(gpus) or (await_gpus and can_grow)
     rows = [{"index": index, "value": pickle.dumps(job)} for index, job in enumerate(jobs)]
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
     dataset.context.enable_progress_bars = False
-    if then is None or gpus:
-        dataset = dataset.map(_step, fn_args=[function], num_cpus=1)
+    if then is None or on_gpus:
+        spared = spared_from_decoding(nodes)
+        elsewhere = {
+            "label_selector": {"ray.io/node-id": f"!in({','.join(spared)})"},
+            "fallback_strategy": [{"label_selector": {}}],  # for when the other nodes are all lost
+        }
+        dataset = dataset.map(_step, fn_args=[function], num_cpus=1, **(elsewhere if spared else {}))
     if then is not None:
+        present = max(1, min(gpus if on_gpus else cpus, len(rows)))
         dataset = dataset.map(
             _Actor,
-            fn_constructor_args=[None if gpus else function, then],
-            compute=ray.data.ActorPoolStrategy(size=max(1, min(gpus or cpus, len(rows)))),
-            num_cpus=0 if gpus else 1,
-            num_gpus=1 if gpus else 0,
+            fn_constructor_args=[None if on_gpus else function, then],
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, initial_size=present, max_size=len(rows) if can_grow else present
+            ),
+            num_cpus=0 if on_gpus else 1,
+            num_gpus=1 if on_gpus else 0,
         )
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in batch.to_pylist():

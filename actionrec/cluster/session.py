@@ -1,5 +1,6 @@
 """Starts or joins Ray when it is first needed, with no traffic to anywhere else."""
 
+import json
 import logging
 import os
 import secrets
@@ -23,6 +24,8 @@ LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Linux on loopback too
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
+# KubeRay and `ray up` put this label on every node that they manage.
+_NODE_GROUP = "ray.io/node-group"
 
 
 class Node(NamedTuple):
@@ -92,6 +95,14 @@ class Cluster:
         alive = [node for node in ray.nodes() if node["Alive"]]
         return [Node(n["NodeID"], n["Resources"].get("CPU", 0), n["Resources"].get("GPU", 0)) for n in alive]
 
+    @property
+    def can_grow(self) -> bool:
+        """Whether to wait for nodes that are not there yet, rather than refuse the work."""
+        import ray
+
+        managed = any(node["Labels"].get(_NODE_GROUP) for node in ray.nodes() if node["Alive"])
+        return self.given and (managed or not any(node.cpus for node in self.nodes()))
+
     def quieten(self) -> None:
         """Send the messages of the Ray libraries imported so far to the log file."""
         if self._running_already:
@@ -107,9 +118,18 @@ class Cluster:
     def _join(self) -> None:
         import ray
 
+        if "://" in os.environ["RAY_ADDRESS"]:
+            raise ActionrecError(
+                "RAY_ADDRESS is a URL, but Ray Data and Ray Train need the driver on a node of the cluster. "
+                "Use `ray job submit -- actionrec ...`, or run on the head with RAY_ADDRESS=auto."
+            )
+        # Ray refuses a variable that both a submitted job and its driver set.
+        job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+        taken = (job.get("runtime_env") or {}).get("env_vars") or {}
+        settings = {name: value for name, value in RAY_SETTINGS.items() if name not in taken}
         self.quieten()
         try:
-            ray.init(log_to_driver=False, runtime_env={"env_vars": RAY_SETTINGS})
+            ray.init(log_to_driver=False, configure_logging=False, runtime_env={"env_vars": settings})
         except ConnectionError as error:
             raise ActionrecError(
                 f"Cannot reach the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}. "

@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import threading
 import uuid
 from collections.abc import Iterator
@@ -15,11 +16,12 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from actionrec.cluster.placement import Placement
 from actionrec.errors import ActionrecError
 from actionrec.store import files
-from actionrec.training.checkpoints import Record
+from actionrec.training.checkpoints import Checkpoints, Record
 from actionrec.training.job import Job, run_job
 from actionrec.training.loop import Report
 
 ATTEMPTS = 4
+"""In a row, with no new checkpoint. A run that advances may be pre-empted any number of times."""
 POLL_SECONDS = 0.5
 
 
@@ -31,30 +33,62 @@ def run_on_workers(job: Job, placement: Placement, report: Report) -> None:
         _work(ray.get(reference), threads=math.ceil(placement.cpus))
 
     resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {})
+    backend = "nccl" if placement.gpu and _has_cuda() else "gloo"
+    checkpoint = Checkpoints(job.folder, every_seconds=0).uri
+    failures, saved = 0, files.stat(checkpoint)
     with _following(job.folder, report):
-        for attempt in range(1, ATTEMPTS + 1):
-            trainer = TorchTrainer(
-                work,
-                torch_config=TorchConfig(backend="nccl" if placement.gpu else "gloo"),
-                scaling_config=ray.train.ScalingConfig(
-                    num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
-                ),
-                # Ray's own resuming checks nothing, so each attempt is a new run to it.
-                run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=f"{job.folder}/ray"),
-            )
+        while True:
             try:
-                trainer.fit()
+                trainer = TorchTrainer(
+                    work,
+                    torch_config=TorchConfig(backend=backend),
+                    scaling_config=ray.train.ScalingConfig(
+                        num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
+                    ),
+                    # Ray's own resuming checks nothing, so each attempt is a new run to it.
+                    run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=f"{job.folder}/ray"),
+                )
+                with _interruptible():
+                    trainer.fit()
                 return
-            except SystemExit:  # how Ray Train answers Ctrl-C, with a status of success
-                raise KeyboardInterrupt from None
-            except ray.train.TrainingFailedError as error:
+            except (ray.exceptions.RayError, ray.train.TrainingFailedError, OSError) as error:
                 for cause in getattr(error, "worker_failures", {}).values():
                     if isinstance(cause, ActionrecError):
                         raise cause from None
-                if attempt == ATTEMPTS:
+                before, saved = saved, files.stat(checkpoint)  # this also waits out a fault of S3
+                failures = failures + 1 if saved == before else 1
+                if failures == ATTEMPTS:
                     raise ActionrecError(
                         f"Training failed {ATTEMPTS} times. Run the command again to resume. {error}"
                     ) from error
+
+
+def _has_cuda() -> bool:
+    """Whether Ray's GPUs are ones that torch can use. The driver's own machine may have none."""
+
+    @ray.remote(num_cpus=0, num_gpus=1, max_retries=-1)
+    def ask() -> bool:
+        return torch.cuda.is_available()
+
+    return ray.get(ask.remote())
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ray Train stops its workers on SIGINT only, exits with success, and leaves its handler in place."""
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        handlers[signal.SIGINT] = signal.getsignal(signal.SIGINT)
+        handlers[signal.SIGTERM] = signal.signal(
+            signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)
+        )
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _work(job: Job, *, threads: int) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Self, TypeVar
 
 from actionrec.cluster.session import Cluster, local_cpus
+from actionrec.extract.isolation import cancel_on
 from actionrec.pipeline.console import progress_bar
 from actionrec.recipe.schema import IngestSettings
 
@@ -14,18 +15,31 @@ T = TypeVar("T")
 RAY_START_SECONDS = 12
 JOB_SECONDS = (0.5, 20.0)
 """Jobs are long enough to fill shards, and short enough that losing one costs little."""
+GROWN_CPUS = 64
+"""Jobs are cut for at least this many cores where the cluster can grow, since waiting jobs make it grow."""
 
 
 class Engine:
-    def __init__(self, cluster: Cluster, settings: IngestSettings) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: IngestSettings,
+        *,
+        before_ray: Callable[[], None] = lambda: None,
+        await_gpus: bool = False,
+    ) -> None:
+        """`before_ray` may refuse work that is about to go to Ray. See `map_jobs` for `await_gpus`."""
         self.cluster, self.settings = cluster, settings
+        self._before_ray, self._await_gpus = before_ray, await_gpus
+        self._stopping = threading.Event()
         # Each thread only waits for its own decoder process.
-        self._threads = ThreadPoolExecutor(local_cpus())
+        self._threads = ThreadPoolExecutor(local_cpus(), initializer=cancel_on, initargs=(self._stopping,))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._stopping.set()
         self._threads.shutdown(cancel_futures=True)
 
     def run(
@@ -42,15 +56,18 @@ class Engine:
             return []
         cluster, cpus, results = self.cluster, local_cpus(), []
         worthwhile = cluster.given or cluster.started or sum(costs) / cpus > RAY_START_SECONDS
+        on_ray = self.settings.engine == "ray" or (self.settings.engine == "auto" and worthwhile)
+        if on_ray:
+            cluster.start()
+            self._before_ray()
+            cpus = max(int(sum(node.cpus for node in cluster.nodes())), GROWN_CPUS if cluster.can_grow else 1)
+        jobs = _pack(items, costs, cpus=cpus)
         with progress_bar(title, total=len(items)) as advance:
-            if self.settings.engine == "ray" or (self.settings.engine == "auto" and worthwhile):
-                cluster.start()
+            if on_ray:
                 from actionrec.cluster.data import map_jobs
 
-                jobs = _pack(items, costs, cpus=sum(node.cpus for node in cluster.nodes()))
-                finished = map_jobs(cluster, function, jobs, then=then)
+                finished = map_jobs(cluster, function, jobs, then=then, await_gpus=self._await_gpus)
             else:
-                jobs = _pack(items, costs, cpus=cpus)
                 finished = self._map_here(function, jobs, then() if then else lambda result: result)
             for index, result in finished:
                 results.append(result)

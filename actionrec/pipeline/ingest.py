@@ -1,9 +1,10 @@
 """`ingest`: fill the store with what a recipe needs of DATA and does not have yet."""
 
 import functools
+import posixpath
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +28,7 @@ from actionrec.store.steps import END, difference
 from actionrec.store.table import Index, Table
 
 REASONS_SHOWN = 10
+ROOTS_CHECKED = 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def ingest(
     *,
     workspace: Location | None = None,
 ) -> dict[str, Any]:
-    """Store what is missing. Returns `{"stored": files, "reused": files, "rejected": [{"path", "reason"}]}`."""
+    """Store what is missing. Returns `{"stored", "reused", "rejected": [{"path", "reason"}]}`."""
     loaded = checked_recipe(recipe, overrides)
     dataset = read_data(data, loaded)
     with Workspace(workspace) as space:
@@ -88,7 +90,9 @@ def fill_store(
             p: why for p, source in sources.items() if (why := why_unreadable(source, table.settings))
         }
 
-    with Engine(workspace.cluster, recipe.ingest) as engine:
+    check = functools.partial(workspace.check_shared, data=_one_from_each_root(sources.values()))
+    await_gpus = recipe.train.device == "gpu"
+    with Engine(workspace.cluster, recipe.ingest, before_ray=check, await_gpus=await_gpus) as engine:
         known = _examine(
             engine, workspace, [source for path, source in sources.items() if path not in rejected]
         )
@@ -115,6 +119,12 @@ def fill_store(
     }
     _account(summary, budget=recipe.data.max_rejected)
     return Ingested(recipe, replace(dataset, clips=usable), footage, known, dropped, summary)
+
+
+def _one_from_each_root(sources: Iterable[Source]) -> list[str]:
+    """A file from each bucket and each top folder, which may be different disks."""
+    paths = (posixpath.dirname(each.path) if each.kind == "lmdb" else each.path for each in sources)
+    return list({tuple(path.split("/", 3)[:-1]): path for path in paths}.values())[:ROOTS_CHECKED]
 
 
 def _examine(engine: Engine, workspace: Workspace, sources: list[Source]) -> dict[str, Known]:

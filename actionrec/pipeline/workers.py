@@ -4,6 +4,7 @@ import torch
 
 from actionrec.cluster.placement import Placement, place_workers
 from actionrec.cluster.session import Node, local_cpus
+from actionrec.pipeline.console import plural, say
 from actionrec.pipeline.workspace import Workspace
 from actionrec.recipe.training import Training
 from actionrec.training.job import Job, run_job
@@ -11,12 +12,14 @@ from actionrec.training.loop import Report
 
 
 def check_workers(workspace: Workspace, settings: Training) -> Placement:
-    """Refuse resources that can never be had."""
+    """Refuse resources that can never be had, and a workspace that the nodes cannot reach."""
     cluster = workspace.cluster
     if not cluster.given:
         return place_workers(settings, [Node("here", local_cpus(), torch.cuda.device_count())])
     cluster.start()
-    return place_workers(settings, cluster.nodes())
+    placement = place_workers(settings, cluster.nodes(), can_grow=cluster.can_grow)
+    workspace.check_shared(database=True)
+    return placement
 
 
 def run(workspace: Workspace, job: Job, report: Report) -> None:
@@ -30,4 +33,9 @@ def run(workspace: Workspace, job: Job, report: Report) -> None:
     from actionrec.cluster.train import run_on_workers
 
     cluster.quieten()
-    run_on_workers(job, check_workers(workspace, job.recipe.train), report)
+    placement, nodes = check_workers(workspace, job.recipe.train), cluster.nodes()
+    if sum(node.gpus if placement.gpu else node.cpus for node in nodes) < placement.workers:
+        say(
+            f"Waiting for the cluster to have {plural(placement.workers, 'GPU' if placement.gpu else 'CPU')}."
+        )
+    run_on_workers(job, placement, report)

@@ -2,18 +2,25 @@
 
 import os
 import tempfile
+import uuid
+from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+from urllib.parse import unquote
 
+from actionrec.cluster.reach import check_nodes
 from actionrec.cluster.session import Cluster
 from actionrec.errors import ActionrecError
+from actionrec.pipeline.console import say
 from actionrec.store import files
 
 if TYPE_CHECKING:
     from actionrec.tracking.backend import Backend
 
 Location = str | os.PathLike[str]
+SQLITE = "sqlite:///"
 
 
 class Workspace:
@@ -30,6 +37,7 @@ class Workspace:
         self.runs = f"{self.root}/runs"
         """A folder for each unfinished run, with its checkpoint."""
         self.reports = f"{self.root}/reports"
+        self._shared: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +57,37 @@ class Workspace:
     @cached_property
     def cluster(self) -> Cluster:
         return Cluster(self.log_file)
+
+    def check_shared(self, *, data: Iterable[str] = (), database: bool = False) -> None:
+        """Refuse a workspace, files of `data` or a SQLite `database` that the user's cluster cannot reach."""
+        if not self.cluster.given:
+            return
+        on_disk = "on a disk that every node mounts at the same path."
+        folders = {
+            self.root: f"the workspace {self.root}. Put it on S3 (--workspace s3://BUCKET/PATH), or {on_disk}"
+        }
+        tracking = os.environ.get("MLFLOW_TRACKING_URI", "")
+        if database and tracking.startswith(SQLITE):
+            path = files.absolute(unquote(tracking.removeprefix(SQLITE)))
+            folders[os.path.dirname(path)] = (
+                f"the SQLite database {path}. Set MLFLOW_TRACKING_URI to an MLflow server, "
+                f"or keep it {on_disk}"
+            )
+        inputs = {path: f"{path}. Put DATA on S3 (s3://BUCKET/PATH), or {on_disk}" for path in data}
+        if self._shared >= {*folders, *inputs}:
+            return
+        self.cluster.start()
+        working = [node.id for node in self.cluster.nodes() if node.cpus or node.gpus]
+        if not working:
+            say("Waiting for the cluster's first worker node.")
+        # A new file is the proof, since a node may have a folder of its own at the same path.
+        markers = {f"{folder}/.probe-{uuid.uuid4().hex}": advice for folder, advice in folders.items()}
+        with ExitStack() as cleanup:
+            for marker in markers:
+                files.write_bytes(marker, b"")
+                cleanup.callback(files.delete, marker)
+            check_nodes(working, markers | inputs)
+        self._shared |= {*folders, *inputs}
 
     @cached_property
     def tracking(self) -> "Backend":
