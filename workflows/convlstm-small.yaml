@@ -23,6 +23,7 @@ train:
   label_smoothing: 0.1
   clip_norm: 5
   select: last
+  include_val: true
   validate_every: 5
 search:
   space:

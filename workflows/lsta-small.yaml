@@ -19,6 +19,7 @@ train:
   weight_decay: 0.05
   label_smoothing: 0.1
   select: last
+  include_val: true
   stages:
     rgb_cell: {epochs: 15, lr: 1.0e-3, cached_views: 3}
     rgb_finetune: {epochs: 3, lr: 1.0e-4}

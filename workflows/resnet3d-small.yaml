@@ -21,6 +21,7 @@ train:
   weight_decay: 0.05
   label_smoothing: 0.1
   select: last
+  include_val: true
   validate_every: 3
 search:
   space:

@@ -17,9 +17,12 @@ train:
   batch_size: 16
   weight_decay: 0.05
   label_smoothing: 0.05
+  select: last
+  include_val: true
+  validate_every: 5
   stages:
-    rgb: {lr: 3.0e-3, cached_views: 2, select: loss}
-    flow: {batch_size: 8, lr: 1.0e-3, warmup_epochs: 2, select: last, validate_every: 5}
+    rgb: {lr: 3.0e-3, cached_views: 2}
+    flow: {batch_size: 8, lr: 1.0e-3, warmup_epochs: 2}
 search:
   space:
     train.stages.flow.lr: {low: 2.0e-4, high: 4.0e-3, log: true}

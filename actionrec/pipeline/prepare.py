@@ -62,7 +62,11 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     ingested = fill_store(workspace, dataset, recipe)
     say(describe_ingest(ingested))
     contents = {path: facts.content for path, facts in ingested.known.items()}
+    names_val = any(clip.split == "val" for clip in dataset.clips)
     dataset = assign_splits(ingested.dataset, contents, settings=recipe.data, memory=workspace.splits)
+    if recipe.train.include_val and not names_val:
+        clips = [replace(clip, split="train") if clip.split == "val" else clip for clip in dataset.clips]
+        dataset = replace(dataset, clips=clips)
     for note in dataset.notes:
         say(note)
     splits = {split: samples_of(ingested, dataset, split) for split in ("train", "val", "test")}

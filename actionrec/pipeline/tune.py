@@ -62,6 +62,7 @@ def tune(
 
 
 def _with_validation(recipe: Recipe, dataset: Dataset) -> Recipe:
+    recipe = load_recipe(recipe, {"train.include_val": False})
     if recipe.data.val_fraction or any(clip.split == "val" for clip in dataset.clips):
         return recipe
     share = DataSettings().val_fraction

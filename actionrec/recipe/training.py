@@ -46,6 +46,8 @@ class Training(StageSettings):
 
     stages: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings by the name of the model's stage."""
+    include_val: bool = False
+    """Train on the clips set aside for validation too, unless DATA names them, and keep the last epoch."""
     workers: int = Field(1, ge=1)
     """Data-parallel processes, with a GPU each if `device` gives GPUs."""
     device: Literal["auto", "cpu", "gpu"] = "auto"

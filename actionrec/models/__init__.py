@@ -1,0 +1,1 @@
+"""Plain torch networks, a file each. `catalog.py` has the dictionary of them."""
