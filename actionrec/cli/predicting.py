@@ -29,11 +29,9 @@ def predict(
         float | None, _seconds("A timeline's window. [default: a training clip's length]")
     ] = None,
     stride: Annotated[float | None, _seconds("The time between windows. [default: the model's]")] = None,
-    smooth: Annotated[
-        float | None, _seconds("Average scores over this long. [default: half a window]")
-    ] = None,
+    smooth: Annotated[float | None, _seconds("Average scores over this long. [default: window / 4]")] = None,
     threshold: Annotated[
-        float | None, typer.Option(help="Leave less confident stretches unlabelled. [default: 0.5]")
+        float | None, typer.Option(help="Leave less confident stretches unlabelled. [default: 0.4]")
     ] = None,
     fps: Fps = None,
     output: Annotated[

@@ -19,7 +19,7 @@ from actionrec.inference.segments import DEFAULT_THRESHOLD, Moment, TimelineOpti
 from actionrec.inference.windows import Planner, Window
 from actionrec.models.base import probabilities
 from actionrec.models.catalog import build_model
-from actionrec.models.precision import has_bf16
+from actionrec.models.precision import choose_bf16_attention, has_bf16
 from actionrec.sampling.steps import Span
 
 
@@ -37,6 +37,8 @@ class Model:
         self.network.to(self.device).eval()
         self.bf16 = has_bf16(self.device) and not self.recipe.history
         """Whether timelines use bf16. Single predictions never do."""
+        if self.bf16:
+            choose_bf16_attention(self.network, self.device)
 
         self.inputs = inputs = self.recipe.used_inputs
         # A resized sequence is interpolated anew in each window, so it has no steps to share.
@@ -115,7 +117,7 @@ class Model:
             )
         window, stride = self.planner.pace(options.window, options.stride)
         # What comes next is seldom certain, and the likeliest action is still wanted.
-        smooth, threshold = (0.0, 0.0) if self.recipe.history else (window / 2, DEFAULT_THRESHOLD)
+        smooth, threshold = (0.0, 0.0) if self.recipe.history else (window / 4, DEFAULT_THRESHOLD)
         smooth = smooth if options.smooth is None else options.smooth
         return window, stride, smooth, threshold if options.threshold is None else options.threshold
 

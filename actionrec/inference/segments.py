@@ -12,7 +12,7 @@ from actionrec.datasets.background import BACKGROUND
 from actionrec.errors import ActionrecError
 
 SHORTEST_SECONDS = 0.01
-DEFAULT_THRESHOLD = 0.5
+DEFAULT_THRESHOLD = 0.4
 
 Moment = tuple[float, np.ndarray]
 """A time in seconds, and the scores that hold from then until the next moment."""
@@ -51,6 +51,7 @@ def segments_of(
     moments: Iterable[Moment], labels: Sequence[str], *, stop_seconds: float, threshold: float
 ) -> list[dict[str, Any]]:
     """The runs of one likeliest label. Background, and moments not above `threshold`, are left out."""
+    threshold = max(threshold, 1 / len(labels) + 1e-6)  # equal scores name no label
 
     def verdict(moment: Moment) -> tuple[float, str | None, float]:
         seconds, scores = moment

@@ -77,7 +77,9 @@ class Planner:
         if at is None and span.start_seconds is not None:
             self._check(extent, span)
             return self._history(span.start_seconds, extent.lengths)
-        return self.cut_off(extent, self._last_step_seconds(extent) if at is None else at)
+        if at is None:
+            at = min(span.stop_seconds or math.inf, self._last_step_seconds(extent))
+        return self.cut_off(extent, at)
 
     def clip(self, extent: Extent, span: Span) -> Window:
         """The test views that evaluation scores."""

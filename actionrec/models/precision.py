@@ -8,3 +8,11 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def choose_bf16_attention(network: torch.nn.Module, device: torch.device) -> None:
+    """On a CPU without AMX, fused attention gains nothing from bf16, and plain products halve its time."""
+    if device.type == "cpu" and not torch.cpu._is_amx_tile_supported():
+        for module in network.modules():
+            if hasattr(module, "fused_attn"):  # timm's switch
+                module.fused_attn = False  # type: ignore[assignment]

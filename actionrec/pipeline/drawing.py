@@ -75,7 +75,9 @@ def attention_picture(explanation: "Explanation") -> bytes:
     if explanation.weights is not None:
         panel = figure.add_subplot(grid[-1, :])
         panel.bar_label(
-            panel.bar(range(len(steps)), explanation.weights[steps]), fmt="%.2f", label_type="center"
+            panel.bar(range(len(steps)), explanation.weights[steps], color="lightblue"),
+            fmt="%.2f",
+            label_type="center",
         )
         panel.set(xlim=(-0.5, len(steps) - 0.5), xticks=[], yticks=[], ylabel="Weight")
     figure.suptitle(_verdict(explanation))
@@ -119,7 +121,7 @@ def _draw_frame(panel: Axes, explanation: "Explanation", step: int, title: str |
 def _caption(explanation: "Explanation", title: str | None) -> str:
     if title is None:
         return "Frames"
-    return f"{title}\n{explanation.maps[title].min():.3g} to {explanation.maps[title].max():.3g}"
+    return f"{title}\n{explanation.maps[title].min():.3f} to {explanation.maps[title].max():.3f}"
 
 
 def _verdict(explanation: "Explanation") -> str:

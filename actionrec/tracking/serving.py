@@ -1,5 +1,6 @@
 """A registered model as an MLflow pyfunc. It takes a file's bytes, and never a path or a URL."""
 
+import base64
 import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,8 @@ _NUMBERS = ("at_seconds", "start_seconds", "stop_seconds", "fps")
 SIGNATURE = ModelSignature(
     inputs=Schema(
         [
-            ColSpec("binary", "video"),
+            # Not "binary", which MLflow decodes from base64 in only some forms of request.
+            ColSpec("string", "video"),
             *(ColSpec("double", name, required=False) for name in _NUMBERS),
             ColSpec("boolean", "timeline", required=False),
         ]
@@ -48,17 +50,26 @@ class ServedModel(PythonModel):
         return answers
 
     def _answer(self, row: dict[str, Any]) -> dict[str, Any]:
-        video, at = row.pop("video", None), row.pop("at_seconds", None)
-        if not isinstance(video, bytes | bytearray):
-            raise ActionrecError(
-                f"video must be a file's bytes, in base64 over HTTP, but got {type(video).__name__}. "
-                "Paths and URLs are not opened."
-            )
+        video, at = _content(row.pop("video", None)), row.pop("at_seconds", None)
         if not row.pop("timeline", False):
-            answer = self.model.predict(bytes(video), at=at, **row)
+            answer = self.model.predict(video, at=at, **row)
         elif at is None:
-            answer = self.model.timeline(bytes(video), **row)
+            answer = self.model.timeline(video, **row)
         else:
             raise ActionrecError("at_seconds scores one moment and timeline all of them. Choose one.")
         del answer["path"]
         return answer
+
+
+def _content(video: Any) -> bytes:
+    """Bytes in Python, and base64 over HTTP."""
+    try:
+        return (
+            base64.b64decode("".join(video.split()), validate=True)
+            if isinstance(video, str)
+            else memoryview(video).tobytes()
+        )
+    except (TypeError, ValueError):
+        raise ActionrecError(
+            f"video must be a file's content in base64, but got {video!r:.60}. Paths and URLs are not opened."
+        ) from None

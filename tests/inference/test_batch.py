@@ -12,8 +12,10 @@ import actionrec
 from actionrec.cluster.session import Cluster
 from actionrec.errors import ActionrecError
 from actionrec.inference.model import Model
+from actionrec.store import files
 from tests.support.bundles import counter, folder_of, scores_of
 from tests.support.commands import actionrec_command
+from tests.support.services import s3, s3_server  # noqa: F401
 from tests.support.videos import numbered_frame, write_video
 
 LABELS = ["=1+1", "007", "$a_{$ [b]"]
@@ -136,3 +138,14 @@ def test_a_batch_of_timelines_on_ray_prints_a_line_for_each_input(trained, works
     assert pq.read_table(table)["segments"].to_pylist() == [*(each["segments"] for each in answers), None]
     again = actionrec.predict("tiny", videos, timeline=True, window=1.5, workspace=workspace)
     assert again == [*answers, rejected]
+
+
+@pytest.mark.slow
+def test_an_s3_prefix_goes_into_a_table_on_s3(model, folder, s3, monkeypatch):  # noqa: F811
+    prefix, workspace = s3.upload(folder, s3.new_folder()), s3.new_folder()
+    options = {"timeline": True, "output": f"{workspace}/out.parquet", "workspace": workspace}
+    answers = actionrec.predict(folder_of(model), prefix, **options)
+    assert [each["path"] for each in answers] == [f"{prefix}/{n}.mp4" for n in range(3)]
+    assert pq.read_table(files.open_file(options["output"]))["label"].to_pylist() == LABELS
+    monkeypatch.setattr(Model, "timeline", lambda *_, **__: pytest.fail("it was scored again"))
+    assert actionrec.predict(folder_of(model), prefix, **options) == answers

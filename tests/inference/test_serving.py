@@ -79,9 +79,8 @@ def test_a_posted_video_gets_the_local_scores(post, model, video):
 
 
 @pytest.mark.parametrize("form", ["inputs", "inputs_list", "instances", "dataframe_split"])
-def test_every_form_of_request_keeps_a_files_trailing_zeros(form, post, model, video):
-    # NumPy's byte strings drop trailing zeros, and a file cut short is refused.
-    data = encoded(video.read_bytes() + (16).to_bytes(4, "big") + b"free" + bytes(8))
+def test_every_form_of_request_works(form, post, model, video):
+    data = base64.encodebytes(video.read_bytes()).decode()  # in lines, as the base64 command gives it
     status, body = post(
         {
             "inputs": {"inputs": {"video": data}},

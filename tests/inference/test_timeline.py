@@ -107,7 +107,7 @@ def test_skeleton_windows_with_nobody_in_them_are_unlabelled(tmp_path):
     joints = np.load(generate.write_skeleton(tmp_path / "a.npy", [("wave", 12)], seed=0))
     joints[90:270] = 0
     np.save(tmp_path / "a.npy", joints)
-    answer = model.timeline(tmp_path / "a.npy", threshold=0.334, smooth=0)
+    answer = model.timeline(tmp_path / "a.npy", threshold=0, smooth=0)
     assert edges_of(answer)[0] == 0 and edges_of(answer)[-1] == 12
     assert not any(each["start_seconds"] < 7.5 and each["stop_seconds"] > 4.5 for each in answer["segments"])
 
