@@ -35,11 +35,8 @@ def map_jobs(
     dataset.context.enable_progress_bars = False
     if then is None or on_gpus:
         spared = spared_from_decoding(nodes)
-        elsewhere = {
-            "label_selector": {"ray.io/node-id": f"!in({','.join(spared)})"},
-            "fallback_strategy": [{"label_selector": {}}],  # for when the other nodes are all lost
-        }
-        dataset = dataset.map(_step, fn_args=[function], num_cpus=1, **(elsewhere if spared else {}))
+        elsewhere = {"ray.io/node-id": f"!in({','.join(spared)})"} if spared else None
+        dataset = dataset.map(_step, fn_args=[function], num_cpus=1, label_selector=elsewhere)
     if then is not None:
         present = max(1, min(gpus if on_gpus else cpus, len(rows)))
         dataset = dataset.map(

@@ -28,7 +28,9 @@ FIRST_PATIENCE_SECONDS = 20.0
 """The same before any answer, when the cause is more likely a wrong address."""
 
 _MISSING = re.compile(r"Path does not exist|Not a regular file|\(NoSuchKey\)|NO_SUCH_KEY")
-_NO_BUCKET = re.compile(r"NO_SUCH_BUCKET|\((NoSuchBucket|InvalidBucketName)\)|Invalid bucket name")
+_NO_BUCKET = re.compile(
+    r"NO_SUCH_BUCKET|\((NoSuchBucket|InvalidBucketName)\)|Invalid bucket name|Bucket '.*' not found"
+)
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|HTTP status 40[13]|ExpiredToken|"
     r"\((AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken)\)|Unable to locate cred|"

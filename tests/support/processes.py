@@ -36,6 +36,7 @@ class Started:
 
     def __init__(self, command, *, log, env=None):
         self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
+        self._gone = False
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 [str(part) for part in command],
@@ -66,7 +67,10 @@ class Started:
         return self._err.read_text()
 
     def family(self, naming=""):
-        """The ids of the live processes of its session, orphans included, whose command line holds `naming`."""
+        """The ids of its session's live processes, orphans included, whose command line holds `naming`."""
+        # Once a session is empty, its id may be given to a stranger.
+        if self._gone or (not self.running and os.path.exists(f"/proc/{self.process.pid}")):
+            return []
         found = []
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with suppress(OSError):
@@ -103,6 +107,7 @@ class Started:
                 kill(pid)
         self.process.kill()
         self.process.wait()
+        self._gone = True
 
 
 def command_line(*arguments, overrides=None):

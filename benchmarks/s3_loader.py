@@ -1,0 +1,85 @@
+"""The loader's rate from S3 against that from a local disk: `python -m benchmarks.s3_loader`.
+
+S3 is SeaweedFS behind a proxy that delays each request. The loader is the training loop's own, with no
+model, in one process. Each round reads a local epoch, a first epoch on S3 with an empty cache, and a second.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.scale import write_copies
+
+RECIPE = "tsn-rgb", {"ingest.engine": "local", "model.pretrained": False}
+
+
+def run_round(data: str, workspaces: dict[str, str], seed: int) -> dict[str, tuple[float, float]]:
+    """Clips a second of wall time, and of this process's CPU time, for an epoch on each workspace."""
+    import torch
+
+    from actionrec.pipeline.ingest import fill_store, read_data
+    from actionrec.pipeline.workspace import Workspace
+    from actionrec.recipe import load_recipe
+    from actionrec.training.feed import Feed
+    from actionrec.training.hardware import Hardware
+    from actionrec.training.samples import Plan
+
+    recipe, rates = load_recipe(*RECIPE), {}
+    for epoch, (name, workspace) in enumerate(workspaces.items()):
+        footage = fill_store(Workspace(workspace), read_data(data, recipe), recipe).footage
+        feed = Feed(None, None, footage, recipe.used_inputs, Hardware(torch.device("cpu"), bf16=False))
+        feed._encode = lambda view: view
+        plan = Plan((seed, epoch), len(footage), recipe.train.batch_size)
+        wall, cpu = time.perf_counter(), time.process_time()
+        clips = plan.batch_size * sum(1 for _ in feed.encoded(plan.batches(range(plan.steps_per_epoch))))
+        rates[name] = clips / (time.perf_counter() - wall), clips / (time.process_time() - cpu)
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clips", type=int, default=320)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--delay-ms", type=float, default=30)
+    parser.add_argument("--round", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.round:
+        return print(json.dumps(run_round(*json.loads(options.round))))
+
+    import actionrec
+    from tests.support.processes import Started
+    from tests.support.services import seaweedfs
+
+    with tempfile.TemporaryDirectory() as scratch, seaweedfs() as s3:
+        data, local, rounds = f"{scratch}/clips", f"{scratch}/workspace", []
+        write_copies(Path(data), range(options.clips), seconds=6, size=256)
+        actionrec.ingest(data, *RECIPE, workspace=local)
+        megabytes = sum(path.stat().st_size for path in Path(local).rglob("*.parquet")) / 1e6
+        remote = s3.upload(local, s3.new_folder())
+        s3.proxy.delay_seconds = options.delay_ms / 1000
+        for seed in range(options.rounds):
+            workspaces = {"warm-up": local, "S3, first epoch": remote, "local": local, "S3, cached": remote}
+            command = [sys.executable, "-m", __spec__.name, "--round", json.dumps([data, workspaces, seed])]
+            env = s3.env | {"ACTIONREC_CACHE": f"{scratch}/cache{seed}", "PYTHONPATH": str(Path.cwd())}
+            with Started(command, log=f"{scratch}/round", env=env) as measuring:
+                rounds.append(measuring.result())
+    print(
+        f"{options.clips} clips, {megabytes:.0f} MB of shards, {options.delay_ms:g} ms added to each request"
+    )
+    print("| Epoch | Clips/s | Share of local: median (range) | Clips/s of CPU | Share of local |")
+    for name in ("local", "S3, first epoch", "S3, cached"):
+        cells = []
+        for clock in range(2):
+            shares = [each[name][clock] / each["local"][clock] for each in rounds]
+            cells.append(f"{statistics.median(each[name][clock] for each in rounds):.0f}")
+            cells.append(f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})")
+        print(f"| {name} | {' | '.join(cells)} |")
+    return None
+
+
+if __name__ == "__main__":
+    main()
