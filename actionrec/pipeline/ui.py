@@ -17,6 +17,7 @@ def ui(*, port: int = 5000, workspace: Location | None = None) -> None:
         say("Runs go to an MLflow server. Its UI is at the address in MLFLOW_TRACKING_URI.")
         return
     say(f"MLflow's UI is starting at http://127.0.0.1:{port}. Stop it with Ctrl-C.")
+    say("It opens in its GenAI view. Choose 'Model training', at the top left, to see runs and models.")
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     # The address goes in the environment, where a database password is not on show.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
