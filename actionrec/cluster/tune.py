@@ -78,6 +78,7 @@ def run_trials(
                 storage_path=folder,
                 name="tune",
                 verbose=0,
+                callbacks=[_Crashes(search)],
                 failure_config=tune.FailureConfig(max_failures=1),  # a lost node is not the trial's fault
             ),
         ).fit()
@@ -181,7 +182,14 @@ class _Referee(_Unsaved, FIFOScheduler):
             return self.CONTINUE
         return self.STOP
 
-    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+
+class _Crashes(_Unsaved, tune.Callback):
+    """Unlike a scheduler, a callback hears of a crash only when Tune has given up on the trial."""
+
+    def __init__(self, search: Searching) -> None:
+        self.search = search
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         saved = trial.pickled_error_file  # on this machine, where Tune has just written it
         cause = getattr(pickle.loads(Path(saved).read_bytes()), "cause", None) if saved else None
         reason = (

@@ -108,10 +108,8 @@ class Space:
         return _distinct([first | each for each in (*self.variants(), *singles)])
 
     def recipe_at(self, point: Point, base: Recipe | None = None) -> Recipe:
-        # Wider fields go first: `train.lr` resets every stage's own.
-        ordered = dict(sorted(point.items(), key=lambda item: item[0].count(".")))
         try:
-            return checked_recipe(base or self.recipe, ordered | self.pinned)
+            return checked_recipe(base or self.recipe, point | self.pinned)
         except ActionrecError as error:
             raise cannot_try(point, error) from None
 

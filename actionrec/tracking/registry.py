@@ -13,7 +13,7 @@ import mlflow
 from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError, unknown_name
-from actionrec.inference.bundle import read_card, read_lineage
+from actionrec.inference.bundle import read_card
 from actionrec.tracking.backend import Backend
 from actionrec.tracking.runs import Run
 
@@ -34,7 +34,10 @@ class Version(NamedTuple):
 
 def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> Version:
     """Log the bundle as a pyfunc model, and make it the newest version of `name` and its challenger."""
-    client, tags = run.client, {**_facts(run, bundle), **tags}
+    client, text = run.client, _describe(run, bundle)
+    # The hashes and groups are too many for tags, so a tag names their file.
+    lineage = f"runs:/{run.id}/model/artifacts/{_BUNDLE}/lineage.json"
+    tags = {**tags, "recipe": f"runs:/{run.id}/recipe.yaml", "lineage": lineage}
     # MLflow advises type hints and an input example, neither of which suits a video's bytes.
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         from actionrec.tracking.serving import SIGNATURE
@@ -57,24 +60,15 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
     # A run that was killed just after registering must not register twice when it resumes.
     made = client.search_model_versions(f"run_id = '{run.id}'")
     source = f"{client.get_run(run.id).info.artifact_uri}/model"
-    version = made[0] if made else client.create_model_version(name, source, run.id, tags=dict(tags))
+    version = made[0] if made else client.create_model_version(name, source, run.id, tags, description=text)
     client.set_registered_model_alias(name, CHALLENGER, version.version)
     return Version(name, int(version.version))
 
 
-def _facts(run: Run, bundle: Path) -> dict[str, str]:
-    """A version's tags. Its hashes and groups are too many for them, so `lineage` names their file."""
-    card, lineage = read_card(bundle), read_lineage(bundle)
-    metrics = run.client.get_run(run.id).data.metrics
-    return {
-        **{name: f"{metrics[name]:.4g}" for name in ("test_top1", "test_top5") if name in metrics},
-        "model": card.recipe.model.kind,
-        "classes": str(len(card.labels)),
-        "seen_files": str(len(lineage.footage)),
-        "seen_groups": str(len(lineage.groups)),
-        "recipe": f"runs:/{run.id}/recipe.yaml",
-        "lineage": f"runs:/{run.id}/model/artifacts/{_BUNDLE}/lineage.json",
-    }
+def _describe(run: Run, bundle: Path) -> str:
+    card, metrics = read_card(bundle), run.client.get_run(run.id).data.metrics
+    text = f"{card.recipe.model.kind}, {len(card.labels):,} classes"
+    return f"{text}, test top-1 {metrics['test_top1']:.1%}" if "test_top1" in metrics else text
 
 
 def aliases(backend: Backend, name: str) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """An MLflow run."""
 
 import os
+import re
 import socket
 import tempfile
 import textwrap
@@ -25,6 +26,7 @@ from actionrec.training.metrics import Predictions, predictions_table
 _PROCESS = "process"
 """A tag that says which process has the run open, as host:pid."""
 _DESCRIPTION_LENGTH = 5000
+_AT_HORIZON = re.compile(r"(.+)_at_([\d.]+)s")
 
 
 class Run:
@@ -90,8 +92,13 @@ class Run:
             self.client.log_batch(self.id, params=params)
 
     def log_metrics(self, metrics: Mapping[str, float], *, prefix: str = "") -> None:
-        now = int(time.time() * 1000)
-        self.client.log_batch(self.id, metrics=[Metric(prefix + k, v, now, 0) for k, v in metrics.items()])
+        """A metric's horizons make one curve over milliseconds ahead. MLflow would draw a chart for each."""
+        now, batch = int(time.time() * 1000), []
+        for name, value in metrics.items():
+            at = _AT_HORIZON.fullmatch(name)
+            key, step = (f"{at[1]}_by_ms_ahead", round(1000 * float(at[2]))) if at else (name, 0)
+            batch.append(Metric(prefix + key, value, now, step))
+        self.client.log_batch(self.id, metrics=batch)
 
     def log_history(self, history: list[Record]) -> None:
         """Log the epochs that this run does not have yet, counting on through the stages."""

@@ -167,7 +167,7 @@ def test_lineage_is_found_from_the_version(trained):
     version = client.get_model_version("tiny", "1")
     path = version.tags["lineage"].removeprefix(f"runs:/{version.run_id}/")
     lineage = json.loads(Path(client.download_artifacts(version.run_id, path)).read_text())
-    assert len(lineage["footage"]) == int(version.tags["seen_files"]) == 60 - trained.result["test"]["count"]
+    assert len(lineage["footage"]) == 60 - trained.result["test"]["count"]
 
 
 @pytest.mark.parametrize(

@@ -289,7 +289,7 @@ def test_a_stopped_search_repeats_no_ended_trial(problem, workspace, stop):
 @pytest.mark.slow
 @pytest.mark.skipif(local_cpus() < 2, reason="needs two CPUs")
 def test_a_pruned_two_worker_trial_frees_its_cpus(problem, workspace):
-    overrides = ["train.workers=2", "model.pause=0.5", "search.at_once=1", "search.space.train.lr=[0.1,1e-6]"]
+    overrides = ["train.workers=2", "model.pause=1", "search.at_once=1", "search.space.train.lr=[0.1,1e-6]"]
     cluster = Cluster(str(workspace / "actionrec.log"))
     cluster.start(dashboard=True)
     try:
