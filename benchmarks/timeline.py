@@ -56,7 +56,7 @@ def runs(labels):
 
 
 def segment_f1(found, true, overlap):
-    """A found segment is right if its intersection over union with an unclaimed true one reaches `overlap`."""
+    """A segment is right if its intersection over union with an unclaimed true one reaches `overlap`."""
     claimed = set()
     for label, start, stop in found:
         shares = [
@@ -97,7 +97,8 @@ def report_speed(model, video, seconds):
         lambda: [model.predict(video, start_seconds=start, stop_seconds=start + window) for start in starts]
     )
     print(f"The first {part:.0f} s, each of {len(starts)} windows on its own in float32: {peer:.1f} s")
-    for model.bf16 in dict.fromkeys([model.bf16, False]):
+    for bf16 in dict.fromkeys([model.bf16, False]):
+        model.bf16 = bf16
         _, wall, cpu = timed(lambda: model.timeline(video, stop_seconds=part))
         precision = "bf16" if model.bf16 else "float32"
         print(

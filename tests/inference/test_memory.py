@@ -20,7 +20,7 @@ FPS = 5
 
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory):
-    """Of still noise, which is cheap to decode. Holding half an hour of it as JPEGs would take over 250 MB."""
+    """Still noise is cheap to decode, and holding half an hour of it as JPEGs would take over 250 MB."""
     folder = tmp_path_factory.mktemp("long")
     noise = np.random.default_rng(0).integers(256, size=(192, 192, 3), dtype=np.uint8)
     minute = write_video(folder / "minute.ts", [noise] * 60 * FPS, fps=FPS, key_interval=50).read_bytes()
@@ -52,7 +52,6 @@ def test_ingest_of_30_minutes_takes_little_more_memory_than_of_3(videos, tmp_pat
         # With more decoders than the short video has pieces, the long one would just use more of them.
         result, peaks[minutes] = run_watched(["env", "LOKY_MAX_CPU_COUNT=2", *command], log=tmp_path / "log")
         assert result["stored"] == 1
-    print(peaks)
     assert sum(file.stat().st_size for file in (tmp_path / "30").rglob("*.parquet")) > 0.2 * peaks[3]
     assert peaks[30] < 1.2 * peaks[3]
 
@@ -68,5 +67,4 @@ def test_a_timeline_of_30_minutes_takes_little_more_memory_than_of_3(videos, tmp
         )
         result, peaks[minutes] = run_watched(command, log=tmp_path / "log")
         assert result["segments"][-1]["stop_seconds"] == pytest.approx(60 * minutes)
-    print(peaks)
     assert peaks[30] < 1.2 * peaks[3]

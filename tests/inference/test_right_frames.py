@@ -59,7 +59,7 @@ def on_screen(video, steps):
 
 
 def whole(video):
-    """The numbers at each step until the last frame appears. How long that one stays is the container's say."""
+    """The numbers at each step until the last frame appears. How long it stays is up to the container."""
     return on_screen(video, range(int(video.seconds[-1] * FPS + 1e-9) + 1))
 
 
@@ -95,7 +95,7 @@ def test_an_event_at_two_seconds_is_found_there_at_any_frame_rate(tmp_path):
         for index, times in enumerate(CLOCKS.values())
     ]
     numbers = stored_numbers(tmp_path, model.recipe, [(path, "", "") for path in paths])
-    # At 59.94 fps the first frame of the event is at 2.002 s, so the step after 2.0 s is the first to show it.
+    # At 59.94 fps the event's first frame is at 2.002 s, so the step after 2.0 s is the first to show it.
     assert [numbers[str(path)].index(1) / EVENT_FPS for path in paths] == [2.0, 2.0, 2.02, 2.0]
     for path in paths:
         (event,) = model.timeline(path, window=0.1, stride=0.02)["segments"]

@@ -47,7 +47,7 @@ def assert_agree(model, answers, rows):
         ("lsta-small", {"model.inputs": ["rgb", "flow"]}),
         ("resnet3d-small", {}),
         ("convlstm-small", {"train.epochs": 4}),
-        ("sttformer-small", {}),
+        ("sttformer-small", {"train.epochs": 12, "train.batch_size": 4}),
     ],
 )
 def test_predict_equals_evaluation_and_a_timeline_covers_a_long_input(name, overrides, workspace, tmp_path):
