@@ -55,7 +55,7 @@ def segments_of(
 
     def verdict(moment: Moment) -> tuple[float, str | None, float]:
         seconds, scores = moment
-        label, score = labels[scores.argmax()], float(scores.max())
+        label, score = labels[int(scores.argmax())], float(scores.max())
         return seconds, label if score > threshold and label != BACKGROUND else None, score
 
     verdicts = itertools.chain(map(verdict, moments), [(stop_seconds, None, 0.0)])

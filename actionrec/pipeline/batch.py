@@ -93,8 +93,10 @@ def predict_batch(
 
 def _read(items: list[Item], *, reader: Reader | None, at: float | None) -> list[Read]:
     def read(item: Item) -> Excerpt | Exception | None:
+        if reader is None:
+            return None
         try:
-            return reader and reader.excerpt(reader.source(item.source, fps=item.clip.fps), item.span, at=at)
+            return reader.excerpt(reader.source(item.source, fps=item.clip.fps), item.span, at=at)
         except _UNUSABLE as error:
             return error
 
