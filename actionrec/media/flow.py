@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
-from actionrec.errors import ActionrecError, unknown_name
+from actionrec.errors import ActionrecError, import_extra, unknown_name
 from actionrec.media.tvl1 import TVL1
 
 
@@ -84,10 +84,20 @@ class FlowEstimator:
         return self._method.between(a.data, b.data)
 
 
-def optical_flow(frames: np.ndarray | Sequence[np.ndarray], *, method: str = "tvl1") -> np.ndarray:
-    """Turn N×H×W grey or N×H×W×3 RGB uint8 frames into (N−1)×H×W×2 float32 flow in pixels, x then y."""
+def optical_flow(
+    frames: np.ndarray | Sequence[np.ndarray], *, method: str = "tvl1", device: str = "cpu"
+) -> np.ndarray:
+    """Turn N×H×W grey or N×H×W×3 RGB uint8 frames into (N−1)×H×W×2 float32 flow in pixels, x then y.
+
+    `device="cuda"` runs TV-L1 on torch's current GPU, and needs the `cuda` extra.
+    """
     estimator = FlowEstimator(method)
     _check_frames(frames)
+    if device != "cpu":
+        _check_gpu(device, method)
+        from actionrec.media.tvl1_cuda import flow_on_gpu
+
+        return flow_on_gpu([_grey(np.asarray(frame)) for frame in frames])
     prepared = (estimator.prepare(_grey(np.asarray(frame))) for frame in frames)
     previous = next(prepared)
     flow = np.empty((len(frames) - 1, *previous.shape, 2), np.float32)
@@ -99,6 +109,20 @@ def optical_flow(frames: np.ndarray | Sequence[np.ndarray], *, method: str = "tv
 
 def _grey(frame: np.ndarray) -> np.ndarray:
     return frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+
+
+def _check_gpu(device: str, method: str) -> None:
+    if device != "cuda":
+        raise ActionrecError(unknown_name("flow device", str(device), ("cpu", "cuda")))
+    if method != "tvl1":
+        raise ActionrecError(f"Got method={method!r}, but only 'tvl1' runs on a GPU. Use device='cpu'.")
+    import torch  # slow to import, and of no use on the CPU
+
+    if not torch.cuda.is_available():
+        raise ActionrecError(
+            "Got device='cuda', but no GPU is available. Check with nvidia-smi, or use device='cpu'."
+        )
+    import_extra("numba_cuda", extra="cuda")
 
 
 def _check_frames(frames: np.ndarray | Sequence[np.ndarray]) -> None:

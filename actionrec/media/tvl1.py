@@ -4,6 +4,8 @@ This half builds pyramids and walks them from coarse to fine. OpenCV resizes and
 `tvl1_kernels`.
 """
 
+import functools
+
 import cv2
 import numpy as np
 
@@ -23,6 +25,22 @@ _LINE = 16  # floats in a cache line, and in the widest vector
 Pyramid = list[tuple[np.ndarray, np.ndarray]]  # from fine to coarse: a padded plane, and the image inside it
 
 
+@functools.lru_cache
+def level_shapes(height: int, width: int) -> tuple[tuple[int, int], ...]:
+    """A pyramid's levels, from the frame itself to the coarsest."""
+    shapes, scale = [(height, width)], FIRST_SCALE
+    while min(shape := (round(shapes[-1][0] * scale), round(shapes[-1][1] * scale))) >= MIN_SIDE:
+        shapes.append(shape)
+        scale = SCALE
+    return tuple(shapes)
+
+
+def count_warps(level: int, *, levels: int) -> int:
+    if level == levels - 1:
+        return COARSEST_WARPS
+    return FINE_WARPS if level < FINE_LEVELS else WARPS
+
+
 class TVL1:
     """Holds the working memory of the latest frame size. No value in it carries over to the next pair."""
 
@@ -32,17 +50,16 @@ class TVL1:
     def prepare(self, grey: np.ndarray) -> Pyramid:
         pyramid: Pyramid = []
         image = grey
-        while True:
-            height, width = image.shape
+        for height, width in level_shapes(*grey.shape):
+            if pyramid:
+                finer, inside = pyramid[-1]
+                blurred = _inside(cv2.GaussianBlur(finer, (3, 3), BLUR_SIGMA), inside.shape[1])
+                image = cv2.resize(blurred, (width, height))
             spare = _stride(width) - MARGIN - width
             padded = cv2.copyMakeBorder(image, MARGIN, MARGIN, MARGIN, spare, cv2.BORDER_REPLICATE)
             padded = padded.astype(np.float32, copy=False)
-            scale = SCALE if pyramid else FIRST_SCALE
             pyramid.append((padded, _inside(padded, width)))
-            size = round(width * scale), round(height * scale)
-            if min(size) < MIN_SIDE:
-                return pyramid
-            image = cv2.resize(_inside(cv2.GaussianBlur(padded, (3, 3), BLUR_SIGMA), width), size)
+        return pyramid
 
     def between(self, first: Pyramid, second: Pyramid) -> np.ndarray:
         if not self._solvers or self._solvers[0].shape != first[0][1].shape:
@@ -50,8 +67,7 @@ class TVL1:
         coarser = None
         for level, solver in reversed(list(enumerate(self._solvers))):
             solver.start_from(coarser)
-            warps = FINE_WARPS if level < FINE_LEVELS else WARPS
-            for _ in range(warps if coarser else COARSEST_WARPS):
+            for _ in range(count_warps(level, levels=len(first))):
                 solver.warp(first[level][0], second[level][1])
             coarser = solver
         return cv2.merge([self._solvers[0].u, self._solvers[0].v])

@@ -3,6 +3,8 @@
 A plane is float32 with at least `MARGIN` spare pixels on each side. Flattened, a pixel's neighbours are the
 same plane shifted by one or by a row, so most loops are a single branch-free run that LLVM vectorises.
 Indices are unsigned because Numba's wrap-around of negative ones would prevent that.
+
+The public functions above `refine` work on one pixel, and the CUDA kernel calls them too.
 """
 
 import math
@@ -31,6 +33,7 @@ PLANES = 11
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 _inner = numba.njit(**_OPTIONS, **_INLINE)
+_spliced = numba.njit(**_OPTIONS, inline="always")  # left to LLVM's inlining, the hot loops are 5% slower
 
 
 def _kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -79,6 +82,55 @@ def median5(a: f32, b: f32, c: f32, d: f32, e: f32) -> f32:
 
 
 @_inner
+def exposure_weight(change: f32) -> f32:
+    return f32(1) / (MISMATCH * MISMATCH + change * change)
+
+
+@_inner
+def linearise_at(
+    work: np.ndarray, first: np.ndarray, exposure: f32, x: int, y: int, height: int, width: int, stride: int
+) -> None:
+    one, row, warped = u64(1), u64(stride), work[WARPED]
+    i = u64((y + MARGIN) * stride + MARGIN) + u64(x)
+    u, v = work[U, i], work[V, i]
+    gx = f32(0.5) * (derivative(first, i, one) + derivative(warped, i, one))
+    gy = f32(0.5) * (derivative(first, i, row) + derivative(warped, i, row))
+    # A pixel that leaves the frame has nothing to match, and follows its neighbours.
+    to_x, to_y = f32(np.int32(x)) + u, f32(y) + v
+    if (min(to_x, to_y) < f32(-0.5)) | (to_x > f32(width - 0.5)) | (to_y > f32(height - 0.5)):
+        gx = gy = f32(0)
+    change = warped[i] - first[i] - exposure
+    work[GX, i], work[GY, i], work[OFFSET, i] = constraint(gx, gy, change, u, v)
+
+
+@_spliced
+def update_flow_at(work: np.ndarray, i: u64, row: u64) -> None:
+    one = u64(1)
+    u, v, gx, gy = work[U, i], work[V, i], work[GX, i], work[GY, i]
+    step = data_step(gx * u + gy * v + work[OFFSET, i])
+    u += work[UX, i] - work[UX, i - one] + work[UY, i] - work[UY, i - row] - step * gx
+    v += work[VX, i] - work[VX, i - one] + work[VY, i] - work[VY, i - row] - step * gy
+    work[U, i], work[V, i] = u, v
+
+
+@_spliced
+def update_dual_at(work: np.ndarray, i: u64, row: u64) -> None:
+    one = u64(1)
+    work[UX, i], work[UY, i], work[VX, i], work[VY, i] = project(
+        work[UX, i] + TAU * (work[U, i + one] - work[U, i]),
+        work[UY, i] + TAU * (work[U, i + row] - work[U, i]),
+        work[VX, i] + TAU * (work[V, i + one] - work[V, i]),
+        work[VY, i] + TAU * (work[V, i + row] - work[V, i]),
+        work[RADIUS, i],
+    )
+
+
+@_inner
+def median_at(plane: np.ndarray, i: u64, s: u64) -> f32:
+    return median5(plane[i - s - s], plane[i - s], plane[i], plane[i + s], plane[i + s + s])
+
+
+@_inner
 def _fill_margin(plane: np.ndarray, height: int, width: int, stride: int) -> None:
     """Repeat the outermost pixels."""
     for y in range(MARGIN, MARGIN + height):
@@ -100,7 +152,7 @@ def _exposure_change(first: np.ndarray, warped: np.ndarray, height: int, width: 
         for x in range(width):
             i = u64((y + MARGIN) * stride + MARGIN) + u64(x)
             change = warped[i] - first[i]
-            weight = f32(1) / (MISMATCH * MISMATCH + change * change)
+            weight = exposure_weight(change)
             total += weight * change
             weights += weight
     return total / weights
@@ -108,47 +160,24 @@ def _exposure_change(first: np.ndarray, warped: np.ndarray, height: int, width: 
 
 @_inner
 def _linearise(work: np.ndarray, first: np.ndarray, height: int, width: int, stride: int) -> None:
-    one, row, warped = u64(1), u64(stride), work[WARPED]
-    exposure = _exposure_change(first, warped, height, width, stride)
-    right, bottom = f32(width - 0.5), f32(height - 0.5)
+    exposure = _exposure_change(first, work[WARPED], height, width, stride)
     for y in range(height):
         for x in range(width):
-            i = u64((y + MARGIN) * stride + MARGIN) + u64(x)
-            u, v = work[U, i], work[V, i]
-            gx = f32(0.5) * (derivative(first, i, one) + derivative(warped, i, one))
-            gy = f32(0.5) * (derivative(first, i, row) + derivative(warped, i, row))
-            # A pixel that leaves the frame has nothing to match, and follows its neighbours.
-            to_x, to_y = f32(np.int32(x)) + u, f32(y) + v
-            if (min(to_x, to_y) < f32(-0.5)) | (to_x > right) | (to_y > bottom):
-                gx = gy = f32(0)
-            change = warped[i] - first[i] - exposure
-            work[GX, i], work[GY, i], work[OFFSET, i] = constraint(gx, gy, change, u, v)
+            linearise_at(work, first, exposure, x, y, height, width, stride)
 
 
 @_inner
 def _update_flow(work: np.ndarray, start: int, stride: int) -> None:
-    one, row, low = u64(1), u64(stride), max(start, stride)
+    low = max(start, stride)
     for k in range(min(start + BAND, work.shape[1] - stride) - low):
-        i = u64(low) + u64(k)
-        u, v, gx, gy = work[U, i], work[V, i], work[GX, i], work[GY, i]
-        step = data_step(gx * u + gy * v + work[OFFSET, i])
-        u += work[UX, i] - work[UX, i - one] + work[UY, i] - work[UY, i - row] - step * gx
-        v += work[VX, i] - work[VX, i - one] + work[VY, i] - work[VY, i - row] - step * gy
-        work[U, i], work[V, i] = u, v
+        update_flow_at(work, u64(low) + u64(k), u64(stride))
 
 
 @_inner
 def _update_dual(work: np.ndarray, start: int, stride: int) -> None:
-    one, row, low = u64(1), u64(stride), max(start, stride)
+    low = max(start, stride)
     for k in range(min(start + BAND, work.shape[1] - stride) - low):
-        i = u64(low) + u64(k)
-        work[UX, i], work[UY, i], work[VX, i], work[VY, i] = project(
-            work[UX, i] + TAU * (work[U, i + one] - work[U, i]),
-            work[UY, i] + TAU * (work[U, i + row] - work[U, i]),
-            work[VX, i] + TAU * (work[V, i + one] - work[V, i]),
-            work[VY, i] + TAU * (work[V, i + row] - work[V, i]),
-            work[RADIUS, i],
-        )
+        update_dual_at(work, u64(low) + u64(k), u64(stride))
 
 
 @_inner
@@ -156,7 +185,7 @@ def _median(source: np.ndarray, target: np.ndarray, step: int) -> None:
     s = u64(step)
     for k in range(source.size - 4 * step):
         i = u64(k) + s + s
-        target[i] = median5(source[i - s - s], source[i - s], source[i], source[i + s], source[i + s + s])
+        target[i] = median_at(source, i, s)
 
 
 @_kernel
