@@ -68,7 +68,9 @@ class Extractor:
         size = (64 if self.device.type == "cuda" else 16) // (4 if isinstance(settings, Objects) else 1)
         batches = (pictures[start : start + size] for start in range(0, len(pictures), size))
         network = self._networks[settings]
-        return [row for batch in batches for row in network(batch, self.device).float().cpu().numpy()]
+        # TF32 would give a GPU's store other rows than `predict` computes.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return [row for batch in batches for row in network(batch, self.device).float().cpu().numpy()]
 
     def store(self, batches: list[Batch]) -> None:
         for batch in batches:

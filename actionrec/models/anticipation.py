@@ -33,6 +33,8 @@ _RULSTM_ADVICE = (
 class AnticipationOptions(Section):
     horizons: PositiveInt = 8
     """How many of the last steps give a prediction."""
+    normalise: bool = False
+    """Batch-normalise the features first, so that their origin and unit do not matter."""
     encoder: bool = True
     """Put a self-attention layer before each branch's LSTM."""
     attention_mask: Literal["causal", "none"] = "causal"
@@ -79,7 +81,7 @@ class Encoder(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         options = self.options
         if options.positional_encoding:
-            x = x + sinusoids(*x.shape[1:]).to(x)
+            x = x + sinusoids(*x.shape[1:]).to(x, non_blocking=True)
         projected = self.queries_keys_values(self.norm(x)).unflatten(2, (3, options.heads, -1))
         queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # each (B, heads, T, head width)
         attended = F.scaled_dot_product_attention(
@@ -111,6 +113,7 @@ class Branch(nn.Module):
     def __init__(self, options: AnticipationOptions, *, features: int, classes: int) -> None:
         super().__init__()
         self.horizons = options.horizons
+        self.norm = nn.BatchNorm1d(features, eps=1e-3) if options.normalise else nn.Identity()
         self.encoder = Encoder(options, features) if options.encoder else nn.Identity()
         self.dropout = nn.Dropout(options.dropout)
         self.rolling = nn.LSTMCell(features, options.width)
@@ -119,7 +122,7 @@ class Branch(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, D) -> logits (B, H, K), and the states (B, H, 2W) that fusion weighs them by."""
-        x = self.encoder(x).transpose(0, 1).contiguous()
+        x = self.encoder(self.norm(x.flatten(0, 1)).view_as(x)).transpose(0, 1).contiguous()
         h, c = self._roll(x)
         if self.unrolling is not None:
             h = self._unroll(self.unrolling, x[-self.horizons :], h, c)

@@ -26,7 +26,8 @@ def differential_recurrence(driven: Tensor, kernel: Tensor, peepholes: Tensor) -
     orders = len(peepholes)
     with torch.autocast(driven.device.type, enabled=False):
         # A weighted sum of differences is a weighted sum of past memories, so no difference is ever formed.
-        taps = torch.einsum("nl,ngc->lgc", peepholes.new_tensor(DIFFERENCES)[:orders, :orders], peepholes)
+        differences = torch.tensor(DIFFERENCES).to(peepholes, non_blocking=True)
+        taps = torch.einsum("nl,ngc->lgc", differences[:orders, :orders], peepholes)
         # Repeating the weights along a row gives the elementwise loops a length that vectorises.
         taps = taps[:, :, None, None, None].repeat(1, 1, 1, 1, driven.shape[-1], 1).to(driven.dtype)
         return _Recurrence.apply(driven, kernel, taps)

@@ -35,6 +35,10 @@ class Hardware:
         return cls(device, bf16)
 
     @property
+    def has_peers(self) -> bool:
+        return self.ranks > 1
+
+    @property
     def loader_processes(self) -> int:
         """On a CPU the model needs the cores, and a small machine has none to spare."""
         cores = torch.get_num_threads()
@@ -45,7 +49,7 @@ class Hardware:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
-        if self.ranks == 1:
+        if not self.has_peers:
             return [value]
         values: list[Any] = [None] * self.ranks
         distributed.all_gather_object(values, value)
@@ -53,7 +57,7 @@ class Hardware:
 
     def share(self, model: nn.Module) -> None:
         """Give every rank the first one's weights and batch-norm statistics."""
-        for tensor in model.state_dict().values() if self.ranks > 1 else ():
+        for tensor in model.state_dict().values() if self.has_peers else ():
             dense = tensor.contiguous()
             distributed.broadcast(dense, src=0)
             tensor.copy_(dense)

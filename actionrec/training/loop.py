@@ -64,7 +64,7 @@ class StageLoop:
         model.train_stage(name)
         self.optimiser = make_optimiser(stage, settings)
         self.trained: nn.Module = _Trained(model, name)
-        if hardware.ranks > 1:
+        if hardware.has_peers:
             self.trained = DistributedDataParallel(self.trained, broadcast_buffers=False)
 
     def run(self, progress: Progress, checkpoints: Checkpoints, report: Report) -> None:
@@ -130,7 +130,7 @@ class StageLoop:
                 # DDP averages over the ranks, whose shares may differ in size.
                 (loss * hardware.ranks / len(batch)).backward()
             right = logits[:, -1].argmax(dim=-1) == targets
-            totals += torch.stack([loss.detach(), right.sum(), loss.new_tensor(len(part))])
+            totals += torch.stack([loss.detach(), right.sum(), loss.new_full((), len(part))])
         if self.settings.clip_norm:
             nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
         for group in self.optimiser.param_groups:
