@@ -1,0 +1,257 @@
+"""Checks a GPU's results against the CPU's, and times everything that a GPU changes.
+
+    python -m benchmarks.gpu [--device cpu]
+
+It needs the `cuda` extra, but no data, network, Ray or MLflow. It fails without a GPU or on a mismatch.
+`--device cpu` rehearses the script at tiny sizes, on gloo. Its figures mean nothing.
+"""
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from unittest import mock
+
+import cv2
+import numpy as np
+import simplejpeg
+import torch
+from torch import distributed
+
+from actionrec.datasets import Clip, Dataset
+from actionrec.extract.networks import Extractor, fetch_weights, keep_weights
+from actionrec.media.flow import optical_flow
+from actionrec.models.base import InputSpec
+from actionrec.models.catalog import build_model
+from actionrec.recipe import load_recipe
+from actionrec.recipe.inputs import Features, Input
+from actionrec.sampling.steps import Span
+from actionrec.sampling.views import Footage
+from actionrec.store.rows import StoredRows
+from actionrec.store.table import Extracted, Table
+from actionrec.training.checkpoints import Checkpoints, Progress, Record
+from actionrec.training.hardware import Hardware
+from actionrec.training.job import Job, run_job
+from actionrec.training.loop import StageLoop
+from actionrec.training.samples import Samples
+from benchmarks import steps
+from tests.support import jobs
+
+SOURCES, STORED_STEPS = 32, 150
+
+
+class Mismatch(Exception):
+    pass
+
+
+class Interrupted(Exception):
+    pass
+
+
+def expect(what: str, error: float, *, limit: float) -> None:
+    print(f"  {what}: {error:.1e} (limit {limit:.0e})")
+    if not error <= limit:  # NaN fails too
+        raise Mismatch(f"{what} is {error:.1e}, above {limit:.0e}")
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def video(count: int, *, height: int = 256, width: int = 340) -> np.ndarray:
+    """RGB frames of a swaying scene, behind a patch that stays where it is."""
+    noise = np.random.default_rng(0).normal(size=(height, width, 3))
+    scene = sum(sigma**1.5 * cv2.GaussianBlur(noise, (0, 0), sigma) for sigma in (1, 3, 9))
+    scene = cv2.normalize(scene, None, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
+    moves = (cv2.getRotationMatrix2D((0, 0), 3 * np.sin(step / 3), 1) for step in range(count))
+    frames = np.stack(
+        [cv2.warpAffine(scene, m, (width, height), borderMode=cv2.BORDER_REFLECT) for m in moves]
+    )
+    patch = np.s_[height // 3 : height // 2, width // 3 : width // 2]
+    frames[:, *patch] = scene[patch]
+    return frames
+
+
+def flow(device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    # More pairs than one batch holds, and sides that no pyramid level divides.
+    for frames in (video(300 if on_gpu else 3), video(3, height=37, width=61)):
+        errors = np.linalg.norm(optical_flow(frames, device=device.type) - optical_flow(frames), axis=-1)
+        size = "{2}×{1}".format(*frames.shape)
+        expect(
+            f"mean distance at {size} in the worst pair, pixels", errors.mean(axis=(1, 2)).max(), limit=1e-2
+        )
+    grey = np.ascontiguousarray(video(2001 if on_gpu else 3)[..., 1])
+    for where, frames in ((device.type, grey), (device.type, grey[:101]), ("cpu", grey[:101])):
+        seconds = steps.best_seconds(functools.partial(optical_flow, frames, device=where), device, repeats=3)
+        print(f"  {(len(frames) - 1) / seconds:.0f} pairs/s on {where}: {len(frames)} frames, host to host")
+
+
+def jpegs(frames: np.ndarray) -> list[bytes]:
+    return [simplejpeg.encode_jpeg(frame, quality=90, colorsubsampling="420") for frame in frames]
+
+
+def features(device: torch.device) -> None:
+    pictures = jpegs(video(512 if device.type == "cuda" else 2))
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Features(fps=1, pretrained=False)
+        settings = settings.model_copy(
+            update={"digest": keep_weights(fetch_weights(settings), folder=folder)}
+        )
+        extractor, reference = Extractor(folder, device.type), Extractor(folder, "cpu")
+        found, expected = (np.stack(each.rows(settings, pictures[:16])) for each in (extractor, reference))
+    expect("relative error of features", relative_error(found, expected), limit=1e-4)
+    seconds = steps.best_seconds(lambda: extractor.rows(settings, pictures), device, repeats=2)
+    print(f"  {len(pictures) / seconds:.0f} pictures/s through {settings.backbone}, decoding included")
+
+
+def on(job: Job, device: torch.device) -> Job:
+    return replace(
+        job, recipe=load_recipe(job.recipe, {"train.device": "cpu" if device.type == "cpu" else "gpu"})
+    )
+
+
+def weights_moved(job: Job) -> np.ndarray:
+    """How far training moves every parameter."""
+    torch.manual_seed(job.recipe.seed)
+    start = build_model(job.recipe.model, job.task)
+    # Devices draw different masks from one seed.
+    no_dropout = mock.patch("torch.nn.functional.dropout", lambda values, *_, **__: values)
+    with no_dropout, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        trained = run_job(job, lambda history: None)
+    pairs = zip(trained.parameters(), start.parameters(), strict=True)
+    return torch.cat([(after.cpu() - before).flatten() for after, before in pairs]).numpy(force=True)
+
+
+def one_step(name: str, device: torch.device) -> None:
+    """One step of each stage. Adam would enlarge rounding in the gradients that should be zero."""
+    settings = {"train.batch_size": 10, "train.optimizer": "sgd", "train.lr": 0.01, "train.weight_decay": 0}
+    if name == "anticipation":
+        settings["model.encoder_dropout"] = 0
+    with tempfile.TemporaryDirectory() as folder:
+        reference, job = (jobs.tiny_job(name, f"{folder}/{each}", settings) for each in ("cpu", "device"))
+        expected = weights_moved(reference)
+        scores = reference.predictions("test").scores
+        run_job(replace(on(reference, device), train=None), lambda history: None)
+        error = np.abs(reference.predictions("test").scores - scores).max()
+        expect("largest difference of scores from the same weights", error, limit=1e-4)
+        with single_rank(device):
+            found = weights_moved(on(job, device))
+        expect("relative error of a data-parallel step", relative_error(found, expected), limit=1e-2)
+
+
+def resumed_run(name: str, device: torch.device) -> None:
+    """The defaults and everything that communicates, with an interruption. The loop refuses a loss of NaN."""
+    # An epoch is one step, so that the interrupted one is repeated whole.
+    settings = {"epochs": 3, "batch_size": 10, "micro_batch": 5, "checkpoint_seconds": 0}
+    settings |= {"precision": "auto", "select": "loss", "cached_views": 1}
+    overrides = {f"train.{key}": value for key, value in settings.items()}
+    reports: list[list[Record]] = []
+
+    def report(history: list[Record]) -> None:
+        reports.append(list(history))
+        if len(reports) == 2:
+            raise Interrupted
+
+    with tempfile.TemporaryDirectory() as folder, single_rank(device):
+        job = on(jobs.tiny_job(name, folder, overrides), device)
+        with contextlib.suppress(Interrupted):
+            run_job(job, report)
+        run_job(job, report)
+    before, after = (history[1]["train_loss"] for history in reports[1:3])
+    expect("relative change of an epoch's loss after resuming", abs(after / before - 1), limit=2e-2)
+
+
+@contextlib.contextmanager
+def single_rank(device: torch.device) -> Iterator[None]:
+    """A process group of one, in which the loop communicates as it would with peers."""
+    os.environ |= {"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"}
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        with mock.patch.object(Hardware, "has_peers", True):
+            yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def stored_rows(folder: str, spec: Input, taken: InputSpec, *, sources: int) -> list[StoredRows]:
+    if taken.kind == "frames":
+        side = spec.extract.short_side
+        rows = jpegs(video(STORED_STEPS, height=side, width=side * 4 // 3))
+    else:
+        rows = list(np.random.default_rng(0).normal(size=(STORED_STEPS, *taken.shape[1:])).astype(np.float32))
+    table = Table.of(folder, spec.extract)
+    table.create()
+    for source in range(sources):
+        table.commit([Extracted(str(source), range(STORED_STEPS + 1), rows)], {})
+    return [StoredRows(table, runs) for runs in table.read_index().runs.values()]
+
+
+def waiting(case: steps.Case, device: torch.device) -> None:
+    """The paper's recipe on a generated store. The first epoch starts the loaders, so the second counts."""
+    recipe, on_gpu = load_recipe(case.recipe), device.type == "cuda"
+    batch = recipe.train.stage(case.stage).batch_size if on_gpu else 1
+    stage = {f"train.stages.{case.stage}.epochs": 2, f"train.stages.{case.stage}.batch_size": batch}
+    recipe = load_recipe(recipe, stage | {"train.device": "gpu" if on_gpu else "cpu"})
+    # Long enough that the batches loaded ahead at an epoch's start are a small share of it.
+    count, sources = (200 * min(batch, recipe.train.micro_batch), SOURCES) if on_gpu else (1, 1)
+    labels = [str(label) for label in range(case.task.classes)]
+    dataset = Dataset([Clip(f"/{index}", labels[index % len(labels)]) for index in range(count)], labels)
+    progress, hardware = Progress(), Hardware.find(recipe.train)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = {
+            name: stored_rows(folder, recipe.inputs[name], taken, sources=sources)
+            for name, taken in case.task.inputs.items()
+        }
+        span = Span(4 if recipe.history else None)
+        footage = [Footage(span, {name: rows[name][n % sources] for name in rows}) for n in range(count)]
+        model = build_model(recipe.model, case.task).to(device)
+        train, val = Samples(dataset, footage), Samples(Dataset([], labels), [])
+        checkpoints = Checkpoints(folder, every_seconds=recipe.train.checkpoint_seconds)
+        StageLoop(model, case.stage, recipe, train, val, hardware).run(progress, checkpoints, lambda _: None)
+    record = progress.history[-1]
+    print(
+        f"  {record['clips_per_second']:.1f} clips/s, {record['data_wait_share']:.1%} of the time waiting "
+        f"for {hardware.loader_processes} loader processes"
+    )
+
+
+def sections(device: torch.device) -> Iterator[tuple[str, Callable[..., None], tuple]]:
+    yield "TV-L1 flow", flow, ()
+    yield "Features extractor", features, ()
+    for name in jobs.CASES:
+        yield f"{name}: scores and one step", one_step, (name,)
+        yield f"{name}: the loop in a process group", resumed_run, (name,)
+    for case in steps.CASES.values():
+        yield f"{case.recipe}: training from a store", waiting, (case,)
+    tiny = {} if device.type == "cuda" else {"batch": 2, "only": "anticipation"}
+    yield "Training steps", lambda device: steps.compare_steps(device.type, **tiny), ()
+
+
+def main(device: torch.device) -> None:
+    if device.type == "cuda" and not torch.cuda.is_available():
+        sys.exit("No GPU is available. Check the driver with nvidia-smi, or rehearse with --device cpu.")
+    name = torch.cuda.get_device_name() if device.type == "cuda" else "A rehearsal on the CPU"
+    print(f"{name}, {torch.get_num_threads()} CPU threads, torch {torch.__version__}")
+    failed = []
+    for title, section, arguments in sections(device):
+        print(title, flush=True)
+        try:
+            section(*arguments, device)
+        except Exception:  # one run should show every fault
+            traceback.print_exc()
+            failed.append(title)
+    if failed:
+        sys.exit(f"Failed: {'; '.join(failed)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    main(torch.device(parser.parse_args().device))
