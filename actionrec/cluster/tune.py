@@ -85,7 +85,7 @@ def run_trials(
 
 
 def _trial(config: dict[str, Any], *, jobs: list[Job], placement: Placement) -> None:
-    order = Order(**config | {"recipe": Recipe.model_validate_json(config["recipe"])})
+    order = Order(**config)._replace(recipe=Recipe.model_validate_json(config["recipe"]))
     job = replace(jobs[order.variant], recipe=order.recipe, folder=order.folder)
     began, news = time.monotonic(), News([], [], 0)
     sent = news

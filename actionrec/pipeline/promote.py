@@ -105,7 +105,7 @@ def _bare(name: str) -> str:
 
 
 def _figures(evidence: dict[str, Any]) -> dict[str, float]:
-    figures = {name: evidence[name] for name in ("top1", "count", "min_accuracy") if name in evidence}
+    figures = {name: value for name, value in evidence.items() if isinstance(value, int | float)}
     if found := evidence.get("comparison"):
         figures |= {name: found[name] for name in ("challenger_top1", "champion_top1", "difference")}
         figures["difference_low"], figures["difference_high"] = found["difference_interval"]
