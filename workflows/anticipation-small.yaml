@@ -19,6 +19,7 @@ inputs:
     sample: *history
 model:
   kind: anticipation
+  normalise: true
   width: 64
   feed_forward: 128
   dropout: 0.3
@@ -27,7 +28,8 @@ train:
   batch_size: 32
   lr: 2.0e-3
   weight_decay: 0.05
-  select: loss
+  select: last
+  include_val: true
   stages:
     fusion: {epochs: 10, lr: 5.0e-4}
 search:

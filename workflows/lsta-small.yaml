@@ -11,7 +11,7 @@ inputs:
 model:
   kind: lsta
   inputs: [rgb]
-  backbone: resnet34.a1_in1k
+  backbone: resnet34.tv_in1k
   memory: 128
   dropout: 0.5
 train:

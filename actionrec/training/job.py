@@ -10,6 +10,7 @@ import torch
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.models.base import ActionModel, Task
 from actionrec.models.catalog import build_model
+from actionrec.models.precision import choose_bf16_attention
 from actionrec.models.weights import serialise
 from actionrec.recipe import Recipe
 from actionrec.store import files
@@ -52,6 +53,8 @@ def run_job(job: Job, report: Report) -> ActionModel:
     if job.train is None:
         model.load_state_dict(safetensors.torch.load(files.read_bytes(job.weights_uri)))
     else:
+        if hardware.bf16:
+            choose_bf16_attention(model, hardware.device)
         _train(job, model, hardware, report)
     # In float32, so that `predict` gives these scores on any machine.
     exact = replace(hardware, bf16=False)
