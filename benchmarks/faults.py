@@ -90,6 +90,7 @@ class Trial:
 
     def ingest(self, faults: list[str]) -> None:
         """Ingest new clips to the end, taking from `faults` for as long as it lasts."""
+        earlier = len(self.hashes)
         self.add_clips()
         driver = None
         while driver is None or driver.wait() < 0:
@@ -99,8 +100,12 @@ class Trial:
                     time.sleep(0.2)
             finished, since = {row[1] for row in stored_rows(self.workspace)}, len(self.s3.proxy.requests)
             driver = self.start("ingest", self.data)
-            while faults and self.passes(driver, "GET", ".mp4", self.random.randint(5, 60)):
-                if self.strike(faults[-1], driver, worker="ray::Map"):
+            self.tally["clips kept over a restart"] += len(finished) - earlier
+            while faults and driver.running:
+                if faults[-1] == "driver":  # once there is finished work that its successor could redo
+                    self.passes(driver, "PUT", "/index/", 1)
+                due = self.passes(driver, "GET", ".mp4", self.random.randint(5, 60))
+                if due and self.strike(faults[-1], driver, worker="ray::Map"):
                     faults.pop()
             driver.wait()
             redone = finished & {self.hashes[path] for path in self.requests("GET", ".mp4", since)}

@@ -1,7 +1,8 @@
 """The loader's rate from S3 against that from a local disk: `python -m benchmarks.s3_loader`.
 
 S3 is SeaweedFS behind a proxy that delays each request. The loader is the training loop's own, with no
-model, in one process. Each round reads a local epoch, a first epoch on S3 with an empty cache, and a second.
+model, in one process. Each round reads a first epoch on S3 with an empty cache, and then local and cached
+epochs in turn.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.scale import write_copies
@@ -17,8 +19,8 @@ from benchmarks.scale import write_copies
 RECIPE = "tsn-rgb", {"ingest.engine": "local", "model.pretrained": False}
 
 
-def run_round(data: str, workspaces: dict[str, str], seed: int) -> dict[str, tuple[float, float]]:
-    """Clips a second of wall time, and of this process's CPU time, for an epoch on each workspace."""
+def run_round(data: str, local: str, remote: str, seed: int) -> dict[str, list[float]]:
+    """Clips a second of wall time, and of this process's CPU time, for each kind of epoch."""
     import torch
 
     from actionrec.pipeline.ingest import fill_store, read_data
@@ -28,22 +30,31 @@ def run_round(data: str, workspaces: dict[str, str], seed: int) -> dict[str, tup
     from actionrec.training.hardware import Hardware
     from actionrec.training.samples import Plan
 
-    recipe, rates = load_recipe(*RECIPE), {}
-    for epoch, (name, workspace) in enumerate(workspaces.items()):
-        footage = fill_store(Workspace(workspace), read_data(data, recipe), recipe).footage
-        feed = Feed(None, None, footage, recipe.used_inputs, Hardware(torch.device("cpu"), bf16=False))
+    recipe, rates = load_recipe(*RECIPE), defaultdict(list)
+    dataset = read_data(data, recipe)
+    footage = {each: fill_store(Workspace(each), dataset, recipe).footage for each in (local, remote)}
+    epochs = [
+        ("warm-up", local),
+        ("S3, first epoch", remote),
+        *[("local", local), ("S3, cached", remote)] * 4,
+    ]
+    for epoch, (name, workspace) in enumerate(epochs):
+        hardware = Hardware(torch.device("cpu"), bf16=False)
+        feed = Feed(None, None, footage[workspace], recipe.used_inputs, hardware)
         feed._encode = lambda view: view
-        plan = Plan((seed, epoch), len(footage), recipe.train.batch_size)
+        plan = Plan((seed, epoch // 2), len(dataset.clips), recipe.train.batch_size)
         wall, cpu = time.perf_counter(), time.process_time()
         clips = plan.batch_size * sum(1 for _ in feed.encoded(plan.batches(range(plan.steps_per_epoch))))
-        rates[name] = clips / (time.perf_counter() - wall), clips / (time.process_time() - cpu)
-    return rates
+        rates[name].append((clips / (time.perf_counter() - wall), clips / (time.process_time() - cpu)))
+    return {
+        name: [statistics.mean(clock) for clock in zip(*found, strict=True)] for name, found in rates.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clips", type=int, default=320)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--clips", type=int, default=192)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--delay-ms", type=float, default=30)
     parser.add_argument("--round", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -62,8 +73,13 @@ def main() -> None:
         remote = s3.upload(local, s3.new_folder())
         s3.proxy.delay_seconds = options.delay_ms / 1000
         for seed in range(options.rounds):
-            workspaces = {"warm-up": local, "S3, first epoch": remote, "local": local, "S3, cached": remote}
-            command = [sys.executable, "-m", __spec__.name, "--round", json.dumps([data, workspaces, seed])]
+            command = [
+                sys.executable,
+                "-m",
+                __spec__.name,
+                "--round",
+                json.dumps([data, local, remote, seed]),
+            ]
             env = s3.env | {"ACTIONREC_CACHE": f"{scratch}/cache{seed}", "PYTHONPATH": str(Path.cwd())}
             with Started(command, log=f"{scratch}/round", env=env) as measuring:
                 rounds.append(measuring.result())

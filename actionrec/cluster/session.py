@@ -148,7 +148,7 @@ class Cluster:
         real_home, home = str(Path.home()), self._exit.enter_context(private_home())
         self._exit.callback(ray.shutdown)  # before its home goes
         self.quieten()
-        with environment({"HOME": home}):
+        with environment({"HOME": home}), _explaining_slow_start():
             ray.init(
                 address="local",
                 num_cpus=local_cpus(),
@@ -157,6 +157,19 @@ class Cluster:
                 configure_logging=False,
                 runtime_env={"env_vars": {"HOME": real_home}},
             )
+
+
+@contextmanager
+def _explaining_slow_start() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises the base class, after a wait that cannot be changed
+        if "timed out during startup" not in str(error):
+            raise
+        raise ActionrecError(
+            "Ray did not start within 30 s, which happens on an overloaded machine. Run the command again, "
+            "or do without Ray: ingest.engine=local train.workers=1."
+        ) from error
 
 
 def local_cpus() -> int:

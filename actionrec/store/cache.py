@@ -39,9 +39,8 @@ class CachedObject:
         key = hashlib.sha256(f"{uri} {self.size} ".encode() + self._object.etag).hexdigest()[:32]
         self._prefix = f"{cache_folder()}/{key}-"
 
-    def absent(self, start: int, stop: int) -> list[int]:
-        """The blocks of a range that are not on disk."""
-        return [block for block in _blocks(start, stop) if not os.path.exists(f"{self._prefix}{block}")]
+    def has(self, block: int) -> bool:
+        return os.access(f"{self._prefix}{block}", os.R_OK)
 
     def fetch(self, block: int) -> bytes:
         data = self._object.read_at(block * BLOCK_BYTES, BLOCK_BYTES)
@@ -51,25 +50,29 @@ class CachedObject:
 
     def read_at(self, start: int, count: int) -> bytes:
         parts, stop = [], start + count
-        for block in _blocks(start, stop):
+        for block in blocks_of(start, count):
             origin = block * BLOCK_BYTES
             parts.append(self._part(block, max(start - origin, 0), min(stop - origin, BLOCK_BYTES)))
         return b"".join(parts)
 
     def forget(self) -> None:
-        for block in _blocks(0, self.size):
+        for block in blocks_of(0, self.size):
             with suppress(OSError):
                 os.remove(f"{self._prefix}{block}")
 
     def _part(self, block: int, start: int, stop: int) -> bytes:
-        with suppress(OSError), open(f"{self._prefix}{block}", "rb", 0) as file:
-            if len(data := os.pread(file.fileno(), stop - start, start)) == stop - start:
-                return data
-        return self.fetch(block)[start:stop]
+        try:
+            file = os.open(f"{self._prefix}{block}", os.O_RDONLY)
+        except OSError:
+            data = b""
+        else:
+            data = os.pread(file, stop - start, start)
+            os.close(file)
+        return data if len(data) == stop - start else self.fetch(block)[start:stop]
 
 
-def _blocks(start: int, stop: int) -> range:
-    return range(start // BLOCK_BYTES, math.ceil(stop / BLOCK_BYTES))
+def blocks_of(start: int, count: int) -> range:
+    return range(start // BLOCK_BYTES, math.ceil((start + count) / BLOCK_BYTES))
 
 
 def _keep(path: Path, data: bytes) -> None:

@@ -3,16 +3,16 @@
 import functools
 import os
 import threading
+from array import array
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from cachetools import LRUCache
 
-from actionrec.store.cache import CachedObject
+from actionrec.store.cache import CachedObject, blocks_of
 from actionrec.store.files import S3_REQUESTS
 from actionrec.store.ranged import RangedFile
 
@@ -25,15 +25,16 @@ class RemoteShard:
         self.object = CachedObject(uri)
         footer = pq.read_metadata(self.open())
         chunks = (footer.row_group(group).column(DATA_COLUMN) for group in range(footer.num_row_groups))
-        self._extents = np.array([(each.data_page_offset, each.total_compressed_size) for each in chunks])
+        extents = [(each.data_page_offset, each.total_compressed_size) for each in chunks]
+        self._starts, self._sizes = (array("q", column) for column in zip(*extents, strict=True))
 
     def open(self) -> pa.NativeFile:
         return pa.PythonFile(RangedFile(self.object.size, self.object.read_at), "r")
 
-    def absent(self, groups: Iterable[int]) -> set[int]:
+    def absent(self, groups: Iterable[int]) -> list[int]:
         """The blocks that these row groups need and the cache lacks."""
-        extents = self._extents[list(groups)].tolist()
-        return {block for start, size in extents for block in self.object.absent(start, start + size)}
+        needed = {block for each in groups for block in blocks_of(self._starts[each], self._sizes[each])}
+        return [block for block in needed if not self.object.has(block)]
 
 
 class Fetcher:

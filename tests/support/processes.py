@@ -37,6 +37,8 @@ class Started:
     def __init__(self, command, *, log, env=None):
         self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
         self._gone = False
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a background job; children inherit it
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 [str(part) for part in command],
