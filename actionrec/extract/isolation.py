@@ -104,6 +104,7 @@ def _serve(descriptor: int) -> None:
     cv2.setNumThreads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     pipe = Connection(descriptor)
+    answer: tuple[Any, Exception | None]
     try:
         while True:
             function, arguments, timeout_seconds = pipe.recv()
