@@ -6,9 +6,11 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/actionrec demo
 
-# SLOW=1 adds the slow tests.
+# SLOW=1 adds the slow tests. Those that start servers run where only loopback exists.
+PYTEST = $(BIN)/python -m pytest $(if $(SLOW),,-m "not slow")
 test: install
-	$(BIN)/python -m pytest $(if $(SLOW),,-m "not slow")
+	$(PYTEST) --ignore tests/cluster
+	tests/support/loopback.sh $(PYTEST) tests/cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,8 +2,8 @@
 
     python -m benchmarks.ingest [DATA] [--clips 2000] [--only NAME ...]
 
-The clips are ucf6's, copied with a distinct tail until there are enough. Every side keeps each frame, at the same
-size and JPEG quality, and is timed as a whole process on all the cores that this one may use.
+The clips are ucf6's, copied with a distinct tail until there are enough. Every side keeps each frame, at
+the same size and JPEG quality, and is timed as a whole process on all the cores that this one has.
 """
 
 import argparse

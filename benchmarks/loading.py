@@ -2,9 +2,9 @@
 
     python -m benchmarks.loading [DATA]
 
-Both sides give batches of normalised float32 clips with a random resized crop and flip. The peer is decord in a
-torch DataLoader with torchvision's transforms. DATA holds ucf6 and videos; the H.264 clips are a real video
-encoded again at each height with x264's default key-frame interval.
+Both sides give batches of normalised float32 clips with a random resized crop and flip. The peer is decord
+in a torch DataLoader with torchvision's transforms. DATA holds ucf6 and videos; the H.264 clips are a real
+video encoded again at each height with x264's default key-frame interval.
 """
 
 import argparse

@@ -130,12 +130,10 @@ def time_steps(case: Case, device: torch.device, *, batch: int | None) -> tuple[
 
 def compare_steps(device: str, *, batch: int | None = None, only: str | None = None) -> None:
     print(f"Seconds a step on {device}, {torch.get_num_threads()} threads")
-    print(
-        f"{'model':<14}{'batch':>6}{'literal':>9}{'float32':>9}{'bf16':>9}{'ratio':>8}{'at equal precision':>20}"
-    )
+    print(f"{'model':<14}{'batch':>6}{'literal':>9}{'float32':>9}{'bf16':>9}{'ratio':>8}{'in float32':>12}")
     for name in [only] if only else CASES:
         size, literal, exact, fast = time_steps(CASES[name], torch.device(device), batch=batch)
-        ratios = f"{literal / fast:>7.2f}×{literal / exact:>19.2f}×"
+        ratios = f"{literal / fast:>7.2f}×{literal / exact:>11.2f}×"
         print(f"{name:<14}{size:>6}{literal:>9.3f}{exact:>9.3f}{fast:>9.3f}{ratios}", flush=True)
 
 

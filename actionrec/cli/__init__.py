@@ -1,5 +1,6 @@
 """The command line. Commands import the pipeline only when they run, which keeps `--help` instant."""
 
+import gc
 import signal
 import sys
 
@@ -10,7 +11,11 @@ from actionrec.errors import ActionrecError
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that runs are closed and Ray is stopped
+    # Importing torch makes a million objects, and scanning them again and again took a second.
+    gc.set_threshold(100_000)
     try:
         app()
     except (ActionrecError, OSError) as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # nor need they be scanned on the way out

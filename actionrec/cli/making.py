@@ -43,9 +43,10 @@ def ingest(
 ) -> None:
     """Fill the store with what is missing."""
     with quietly(workspace, create=True):
+        from actionrec.pipeline.ingest import describe_ingest
+
         result = actionrec.ingest(data, recipe, overrides or (), workspace=workspace)
-    text = f"Files: {result['stored']:,} stored, {result['reused']:,} reused, {len(result['rejected']):,} rejected."
-    show(result, text, as_json=json)
+    show(result, describe_ingest(result), as_json=json)
 
 
 @app.command()

@@ -66,7 +66,8 @@ def show(result: Any, text: str, *, as_json: bool) -> None:
 
 def describe_scores(metrics: Mapping[str, Any]) -> str:
     text = (
-        f"top-1 {metrics['top1']:.1%} (95% interval {metrics['top1_low']:.1%} to {metrics['top1_high']:.1%}), "
+        f"top-1 {metrics['top1']:.1%} "
+        f"(95% interval {metrics['top1_low']:.1%} to {metrics['top1_high']:.1%}), "
         f"top-5 {metrics['top5']:.1%}, on {metrics['count']:,} clips"
     )
     return text + (" (non-causal)" if metrics.get("non_causal") else "")

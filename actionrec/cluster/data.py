@@ -31,7 +31,7 @@ def map_jobs(
     cpus, gpus = int(sum(node.cpus for node in nodes)), int(sum(node.gpus for node in nodes))
     on_gpus = bool(gpus) or (await_gpus and can_grow)
     rows = [{"index": index, "value": pickle.dumps(job)} for index, job in enumerate(jobs)]
-    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+    dataset: Any = ray.data.from_items(rows, override_num_blocks=len(rows))
     dataset.context.enable_progress_bars = False
     if then is None or on_gpus:
         spared = spared_from_decoding(nodes)

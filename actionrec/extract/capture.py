@@ -54,8 +54,7 @@ def count_steps(source: Source, settings: Extract, *, seconds: float | None, dec
     if seconds is None:
         return END if source.kind == "lmdb" else count_rows(source, settings)
     # The count does not depend on the size, so the smallest will do.
-    tiny = settings.model_copy(update={"short_side": 8}) if isinstance(settings, Flow) else None
-    tiny = tiny or Frames(fps=settings.fps, short_side=8)
+    tiny = (Flow if isinstance(settings, Flow) else Frames)(fps=settings.fps, short_side=8)
     for start in (max(0, math.floor((seconds - TOLERANCE_SECONDS) * settings.fps) - 2), 0):
         if steps := [step for _, step, _ in capture(source, {tiny: range(start, END)}, decoder=decoder)]:
             return steps[-1] + 1

@@ -1,4 +1,4 @@
-"""Ends the process when its decoder makes no progress. The kernel does it, so a stuck C call cannot resist."""
+"""Ends the process when its decoder makes no progress. The kernel does it, even in a stuck C call."""
 
 import signal
 from collections.abc import Iterator

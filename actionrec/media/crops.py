@@ -83,7 +83,7 @@ def picture_view(
         zero = FLOW_ZERO
     elif rng is not None and image.brightness:
         factor = rng.uniform(1 - image.brightness, 1 + image.brightness)
-        pixels = cv2.convertScaleAbs(pixels.reshape(len(stacks), -1), alpha=factor).reshape(pixels.shape)
+        pixels[:] = cv2.convertScaleAbs(pixels.reshape(len(stacks), -1), alpha=factor).reshape(pixels.shape)
     colour = channels == 3
     mean = np.resize(image.mean or (IMAGENET_MEAN if colour else zero / 255 or GREY_MEAN), channels)
     std = np.resize(image.std or (IMAGENET_STD if colour else GREY_STD), channels)

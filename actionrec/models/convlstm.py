@@ -14,7 +14,13 @@ from torch.nn import functional as F
 from actionrec.errors import ActionrecError
 from actionrec.models.base import ActionModel, Inputs, Task
 from actionrec.models.convlstm_cell import differential_recurrence
-from actionrec.models.sequences import convolve_steps, gate_conv, recurrent_kernel, unsuitable_inputs
+from actionrec.models.sequences import (
+    convolve_steps,
+    gate_conv,
+    recurrent_kernel,
+    run_lstm,
+    unsuitable_inputs,
+)
 from actionrec.recipe.section import Section
 
 Group = Annotated[tuple[tuple[PositiveInt, PositiveInt], ...], Field(min_length=1)]
@@ -86,7 +92,7 @@ class ConvLSTM(ActionModel):
             sequence = convolve_steps(_halve_sides, group(sequence))
             if number == self.options.temporal_pool_at:
                 sequence = torch.stack([pair.amax(dim=0) for pair in sequence.split(2)])
-        outputs, _ = self.lstm(sequence.mean(dim=(3, 4)))
+        outputs = run_lstm(self.lstm, sequence.mean(dim=(3, 4)))
         return self.head(outputs[-1])
 
 

@@ -16,7 +16,7 @@ from actionrec.models.backbones import create_backbone
 from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
 from actionrec.models.resnet3d_blocks import Block, Conv3d, amplify_norm, amplify_stage
-from actionrec.models.sequences import unsuitable_inputs
+from actionrec.models.sequences import run_lstm, unsuitable_inputs
 from actionrec.recipe.section import Section
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -65,7 +65,7 @@ class TemporalHead(nn.Module):
         self.dropout = nn.Dropout(options.dropout)
 
     def forward(self, steps: Tensor) -> Tensor:
-        outputs, _ = self.lstm(steps)
+        outputs = run_lstm(self.lstm, steps)
         if self.score is None:
             return self.dropout(outputs.mean(dim=1))
         return self.dropout((self.softmax(self.score(outputs)) * outputs).sum(dim=1))

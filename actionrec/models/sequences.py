@@ -13,6 +13,12 @@ from actionrec.errors import ActionrecError
 from actionrec.models.base import Task
 
 
+def run_lstm(lstm: nn.LSTM, steps: Tensor) -> Tensor:
+    """Its outputs, at full precision. Autocast gives cuDNN's LSTM float16, whose gradients can underflow."""
+    with torch.autocast(steps.device.type, enabled=False):
+        return lstm(steps.to(next(lstm.parameters()).dtype))[0]
+
+
 def gate_conv(
     channels: int,
     width: int,

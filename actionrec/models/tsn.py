@@ -72,7 +72,10 @@ class TSN(ActionModel):
             name: Stream(options, spec, classes=task.classes) for name, spec in task.inputs.items()
         }
         self.streams = nn.ModuleDict(self._streams)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
+
+    def stream(self, name: str) -> Stream:
+        return self._streams[name]
 
     def load_pretrained(self) -> None:
         for stream in self._streams.values() if self.options.pretrained else ():
@@ -90,13 +93,13 @@ class TSN(ActionModel):
         }
 
     def encode(self, inputs: Inputs, stage: str | None) -> Inputs:
-        if stage and self._streams[stage].finetuned:
+        if stage and self.stream(stage).finetuned:
             return inputs
-        return {name: self._streams[name].features(inputs[name]) for name in ([stage] if stage else inputs)}
+        return {name: self.stream(name).features(inputs[name]) for name in ([stage] if stage else inputs)}
 
     def classify(self, encoded: Inputs, stage: str | None) -> Tensor:
         if stage:
-            stream = self._streams[stage]
+            stream = self.stream(stage)
             return stream(stream.features(encoded[stage]) if stream.finetuned else encoded[stage])
         logits = [stream.share * stream(encoded[name]) for name, stream in self._streams.items()]
         return torch.stack(logits).sum(dim=0) / sum(stream.share for stream in self._streams.values())

@@ -18,6 +18,11 @@ from actionrec.store import files
 
 CLIPS_PER_CLASS, SEQUENCES, SIDE = 40, 12, 64
 SMALL_BACKBONE = "test_resnet"
+SMALL_MODELS: dict[str, dict[str, Any]] = {
+    "tsn": {"model.backbone": SMALL_BACKBONE, "model.flow_backbone": None, "model.finetune": "all"},
+    "lsta": {"model.backbone": "resnet10t", "model.memory": 32},
+    "resnet3d": {"model.width": 16, "model.frozen_stages": 0},
+}
 MOST_EPOCHS = 20
 
 
@@ -63,18 +68,15 @@ def _offline(recipe: Recipe) -> Recipe:
     }
     if hasattr(model_options(recipe.model), "pretrained"):
         changes["model.pretrained"] = False
-    changes |= {
-        "tsn": {"model.backbone": SMALL_BACKBONE, "model.flow_backbone": None, "model.finetune": "all"},
-        "lsta": {"model.backbone": "resnet10t", "model.memory": 32},
-        "resnet3d": {"model.width": 16, "model.frozen_stages": 0},
-    }.get(recipe.model.kind, {})
+    changes |= SMALL_MODELS.get(recipe.model.kind, {})
     for name, each in recipe.used_inputs.items():
         at = f"inputs.{name}"
         if isinstance(each.extract, Features):
             small = {"backbone": SMALL_BACKBONE, "pretrained": False, "image.size": SIDE}
             changes |= {f"{at}.extract.{field}": value for field, value in small.items()}
         elif isinstance(each.extract, Objects):
-            changes[f"{at}.extract"] = Objects(fps=each.extract.fps, pretrained=False, short_side=SIDE).model_dump()
+            untrained = Objects(fps=each.extract.fps, pretrained=False, short_side=SIDE)
+            changes[f"{at}.extract"] = untrained.model_dump()
         elif each.extract.gives in ("frames", "flow"):
             changes[f"{at}.image.size"] = min(SIDE, *each.image.shape)
             changes[f"{at}.extract.fps"] = max(each.extract.fps, 12)

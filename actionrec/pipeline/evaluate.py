@@ -84,7 +84,8 @@ def ingest_for(workspace: Workspace, bundle: Path, recipe: Recipe, dataset: Data
         )
     if unknown:
         say(
-            f"The model does not know {plural(len(unknown), 'class')}, such as {unknown[0]!r}. They count as wrong."
+            f"The model does not know {plural(len(unknown), 'class')}, such as {unknown[0]!r}. "
+            "They count as wrong."
         )
     check_workers(workspace, recipe.train)
     for name in extractor_files(recipe):

@@ -60,6 +60,11 @@ def ingest(
         return fill_store(space, dataset, loaded).summary
 
 
+def describe_ingest(summary: Mapping[str, Any]) -> str:
+    stored, reused, rejected = (summary[name] for name in ("stored", "reused", "rejected"))
+    return f"Stored {plural(stored, 'file')}, reused {reused:,}, rejected {len(rejected):,}."
+
+
 def read_data(data: Location, recipe: Recipe) -> Dataset:
     dataset = read_dataset(files.absolute(data), recipe.data)
     for note in dataset.notes:

@@ -13,7 +13,7 @@ from actionrec.inference.bundle import WEIGHTS, Card, Lineage, read_card, read_l
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.weights import read_checkpoint, serialise
 from actionrec.pipeline.console import plural, say
-from actionrec.pipeline.ingest import Ingested, fill_store
+from actionrec.pipeline.ingest import Ingested, describe_ingest, fill_store
 from actionrec.pipeline.recipes import in_full
 from actionrec.pipeline.workspace import Workspace
 from actionrec.recipe import Recipe, load_recipe
@@ -60,7 +60,7 @@ class Prepared:
 def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     recipe, start, parents = _find_start(workspace, in_full(recipe))
     ingested = fill_store(workspace, dataset, recipe)
-    say(describe_ingest(ingested))
+    say(describe_ingest(ingested.summary))
     contents = {path: facts.content for path, facts in ingested.known.items()}
     names_val = any(clip.split == "val" for clip in dataset.clips)
     dataset = assign_splits(ingested.dataset, contents, settings=recipe.data, memory=workspace.splits)
@@ -94,11 +94,6 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     data_fingerprint = fingerprint([facts, dataset.labels, dataset.verbs])
     epochs = check_stages(recipe, task, clips=len(train))
     return Prepared(card, lineage, splits, contents, start, epochs, data_fingerprint)
-
-
-def describe_ingest(ingested: Ingested) -> str:
-    stored, reused, rejected = (ingested.summary[name] for name in ("stored", "reused", "rejected"))
-    return f"Stored {plural(stored, 'file')}, reused {reused:,}, rejected {len(rejected):,}."
 
 
 def samples_of(ingested: Ingested, dataset: Dataset, split: str | None) -> Samples:
@@ -137,8 +132,9 @@ def _check_inherited(test: list[Clip], contents: Mapping[str, str], parents: Map
     for uri, lineage in parents.items():
         if seen := [clip for clip in test if lineage.has_footage(clip, contents[clip.path])]:
             raise ActionrecError(
-                f"{uri} was trained on {plural(len(seen), 'clip')} of this test split, such as {seen[0].path}, "
-                "so a model built on it would be scored on what it has seen. Give both the same test split."
+                f"{uri} was trained on {plural(len(seen), 'clip')} of this test split, such as "
+                f"{seen[0].path}, so a model built on it would be scored on what it has seen. "
+                "Give both the same test split."
             )
 
 

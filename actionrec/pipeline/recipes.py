@@ -99,7 +99,11 @@ def _from_registry(settings: Features, workspace: Workspace) -> tuple[Features, 
     names = [name for name, each in model.inputs.items() if each.extract.kind == kind]
     if not isinstance(model.network, TSN) or not names:
         raise ActionrecError(f"{uri} cannot give these features: it is not a TSN with a stream for {kind}.")
-    trained, stream = model.inputs[names[0]], model.network.streams[names[0]]
-    fields = {"pictures": trained.extract, "stack": trained.sample.stack, "image": trained.image}
+    trained, stream = model.inputs[names[0]], model.network.stream(names[0])
+    fields: dict[str, Any] = {
+        "pictures": trained.extract,
+        "stack": trained.sample.stack,
+        "image": trained.image,
+    }
     fields |= {"backbone": stream.backbone_name, "registered": uri}
     return settings.model_copy(update=fields), serialise(stream.backbone.state_dict())

@@ -103,7 +103,8 @@ def publish(
 def _fit(workspace: Workspace, job: Job, tracked: Run, prepared: Prepared) -> list[Record]:
     sizes = {split: len(samples) for split, samples in prepared.splits.items()}
     say(
-        f"Training {job.recipe.name} on {plural(sizes['train'], 'clip')} of {plural(job.task.classes, 'class')}, "
+        f"Training {job.recipe.name} on {plural(sizes['train'], 'clip')} "
+        f"of {plural(job.task.classes, 'class')}, "
         f"with {sizes['val']:,} for validation and {sizes['test']:,} for testing."
     )
     history: list[Record] = []

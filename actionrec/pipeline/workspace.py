@@ -15,6 +15,7 @@ from actionrec.cluster.session import Cluster
 from actionrec.errors import ActionrecError
 from actionrec.pipeline.console import say
 from actionrec.store import files
+from actionrec.tracking.shortcut import find_here
 
 if TYPE_CHECKING:
     from actionrec.tracking.backend import Backend
@@ -49,7 +50,7 @@ class Workspace:
     @property
     def log_file(self) -> str:
         """Where the messages of Ray, MLflow and other libraries go."""
-        if files.is_remote(self.root) or not (self.create or os.path.isdir(self.root)):
+        if files.is_remote(self.root) or not (self.create or os.access(self.root, os.W_OK)):
             return os.path.join(tempfile.gettempdir(), f"actionrec-{os.getuid()}.log")
         os.makedirs(self.root, exist_ok=True)
         return f"{self.root}/actionrec.log"
@@ -97,9 +98,11 @@ class Workspace:
 
     def find_model(self, model: Location) -> tuple[str, Path]:
         """The exact URI of a model, and the local folder of its bundle."""
+        model = os.fspath(model)
+        if not os.path.isfile(f"{model}/MLmodel") and (found := find_here(self.root, model)):
+            return found
         from actionrec.tracking import registry
 
-        model = os.fspath(model)
         if registry.is_registered_name(model):
             version = registry.find_version(self.tracking, model)
             return version.uri, registry.fetch_bundle(self.tracking, version)

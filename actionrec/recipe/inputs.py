@@ -115,7 +115,7 @@ class Network(Extraction):
 class Features(Network):
     kind: Literal["features"] = "features"
     backbone: str = "resnet18.a1_in1k"
-    """A timm model, or `models:/NAME/VERSION` for a TSN in the registry, which also fixes the fields below."""
+    """A timm model, or `models:/NAME/VERSION` for a registered TSN, which also fixes the fields below."""
     registered: str | None = None
     """The registered model that the weights came from. Filled in."""
     pictures: Annotated[Frames | Flow, Field(discriminator="kind")] = Frames(fps=1)

@@ -170,7 +170,9 @@ def _clear_stages(fields: dict[str, Any], train: Mapping[str, Any]) -> None:
     """Make settings of `train`, such as its epochs, apply to every stage."""
     section = fields.get("train")
     stages = section.get("stages") if isinstance(section, dict) else None
-    for name, stage in stages.items() if isinstance(stages, dict) else ():
+    if not isinstance(stages, dict):
+        return
+    for name, stage in stages.items():
         if isinstance(stage, dict):
             stages[name] = {key: value for key, value in stage.items() if key not in train}
 

@@ -66,7 +66,8 @@ class StoredRows:
             fetcher().expect(self.table.shard_uri(shard), groups)
 
     def take(self, steps: Sequence[int]) -> list[Row]:
-        places, groups = self._places(steps), {}
+        places = self._places(steps)
+        groups: dict[tuple[str, int], pa.Array] = {}
         read = _read_group if self.table.holds_pictures else _read_arrays
         for shard, wanted in _by_shard(places).items():
             uri = self.table.shard_uri(shard)

@@ -16,11 +16,12 @@ from actionrec.errors import ActionrecError, unknown_name
 from actionrec.inference.bundle import read_card
 from actionrec.tracking.backend import Backend
 from actionrec.tracking.runs import Run
+from actionrec.tracking.shortcut import BUNDLE
 
 CHAMPION, CHALLENGER = "champion", "challenger"
-_BUNDLE = "bundle"
 _REGISTERED = re.compile(r"(?:models:/)?(?P<name>\w[\w.\-]*)(?:/(?P<version>\d+|latest)|@(?P<alias>[\w-]+))?")
-_REQUIREMENTS = ("actionrec", "mlflow", "torch", "torchvision", "timm", "av", "numba")
+# actionrec is left out: it is not on PyPI, where that name could bring a stranger's package.
+_REQUIREMENTS = ("mlflow", "torch", "torchvision", "timm", "av", "numba")
 
 
 class Version(NamedTuple):
@@ -36,7 +37,7 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
     """Log the bundle as a pyfunc model, and make it the newest version of `name` and its challenger."""
     client, text = run.client, _describe(run, bundle)
     # The hashes and groups are too many for tags, so a tag names their file.
-    lineage = f"runs:/{run.id}/model/artifacts/{_BUNDLE}/lineage.json"
+    lineage = f"runs:/{run.id}/model/artifacts/{BUNDLE}/lineage.json"
     tags = {**tags, "recipe": f"runs:/{run.id}/recipe.yaml", "lineage": lineage}
     # MLflow advises type hints and an input example, neither of which suits a video's bytes.
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
@@ -45,7 +46,7 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
         mlflow.pyfunc.save_model(
             f"{folder}/model",
             python_model=str(Path(__file__).with_name("pyfunc_entry.py")),
-            artifacts={_BUNDLE: str(bundle.rename(bundle.with_name(_BUNDLE)))},
+            artifacts={BUNDLE: str(bundle.rename(bundle.with_name(BUNDLE)))},
             signature=SIGNATURE,
             pip_requirements=[
                 f"{each}=={metadata.version(each).partition('+')[0]}" for each in _REQUIREMENTS
@@ -137,7 +138,7 @@ def fetch_bundle(backend: Backend | None, model: Version | str) -> Path:
         folder = mlflow.artifacts.download_artifacts(model, tracking_uri=uri, registry_uri=uri)
     except (MlflowException, OSError) as error:
         raise ActionrecError(f"Cannot fetch the model {model}: {error}") from error
-    bundle = Path(folder, "artifacts", _BUNDLE)
+    bundle = Path(folder, "artifacts", BUNDLE)
     if not bundle.is_dir():
         raise ActionrecError(f"{model} is not a model that actionrec trained.")
     return bundle

@@ -184,6 +184,6 @@ class StageLoop:
     def _check_finite(self, tensors: list[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
             raise ActionrecError(
-                f"The loss or the weights stopped being finite in stage {self.name}, so nothing was registered. "
-                "Lower train.lr, or set train.clip_norm."
+                f"The loss or the weights stopped being finite in stage {self.name}, "
+                "so nothing was registered. Lower train.lr, or set train.clip_norm."
             )

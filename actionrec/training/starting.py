@@ -35,8 +35,8 @@ def load_start(
     fitting = {key: value for key, value in state.items() if key in own and own[key].shape == value.shape}
     if len(fitting) < len(state.keys() - classifiers) / 2:
         raise ActionrecError(
-            f"{settings.start_from} has another architecture: only {len(fitting)} of its {len(state)} tensors "
-            "fit this recipe's model. Use the recipe and model settings that it was trained with."
+            f"{settings.start_from} has another architecture: only {len(fitting)} of its {len(state)} "
+            "tensors fit this recipe's model. Use the recipe and model settings that it was trained with."
         )
     if own.keys() - fitting.keys() - classifiers:
         model.load_pretrained()

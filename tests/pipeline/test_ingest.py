@@ -47,7 +47,7 @@ def test_only_new_and_changed_files_are_processed(data, monkeypatch):
 def test_bad_files_are_rejected_with_their_causes_until_mended(data):
     good = (data / "wave/wave_000.mp4").read_bytes()
     bad = {"empty": b"", "text": b"These are my notes.\n" * 50, "truncated": good[: len(good) // 2]}
-    for cause, content in bad.items():
+    for content in bad.values():
         (data / f"wave/{len(content)}.mp4").write_bytes(content)
     for counts in [(10, 0), (0, 10)]:
         *found, rejected = ingest(data)
@@ -91,7 +91,7 @@ def test_an_array_of_another_shape_is_rejected(tmp_path):
 
 
 def test_a_skeleton_recipe_on_videos_names_one_that_fits(data):
-    with pytest.raises(ActionrecError, match="not videos. For videos, try --recipe tsn-rgb"):
+    with pytest.raises(ActionrecError, match=r"not videos\. For videos, try --recipe tsn-rgb"):
         ingest(data, "sttformer-small")
 
 

@@ -92,7 +92,11 @@ def test_a_wrong_file_is_explained(text, message, tmp_path):
         load_recipe(tmp_path / "own.yaml")
 
 
-KEYS = st.lists(st.sampled_from("train stages rgb inputs extract kind model epochs search space".split()))
+KEYS = st.lists(
+    st.sampled_from(
+        ["train", "stages", "rgb", "inputs", "extract", "kind", "model", "epochs", "search", "space"]
+    )
+)
 VALUES = st.sampled_from(["", "1", "-1", "x", "[1]", "{a: 1}", "null", "{", "[[]]", "true", "{1: 2}"])
 
 

@@ -53,6 +53,8 @@ def _lstm(cell, sequence, state):
 
 
 def _branch(net, options, x):
+    if options.normalise:
+        x = net.norm(x.mT).mT
     if options.encoder:
         x = _encoder(net.encoder, options, x)
     x = x.transpose(0, 1)

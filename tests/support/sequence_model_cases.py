@@ -46,6 +46,7 @@ CASES: dict[str, dict] = {
         "options": {"horizons": 3, "width": 16, "feed_forward": 12, "dropout": 0.1},
         "task": feature_task(5, steps=6, rgb=16, flow=18, objects=7),
         "switches": {
+            "normalise": [True],
             "encoder": [False],
             "attention_mask": ["none"],
             "positional_encoding": [False],
