@@ -13,6 +13,10 @@ def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> n
     if not timm.is_model(name):
         family = [known for known in timm.list_models() if known[:3] == name[:3].lower()]
         raise ActionrecError(unknown_name("timm backbone", name, family[:40]))
+    architecture, _, tag = name.partition(".")
+    tagged = timm.list_pretrained(f"{architecture}.*") if tag else []
+    if tag and name not in tagged:
+        raise ActionrecError(unknown_name("timm weights", name, tagged))
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the hub client has many kinds of failure

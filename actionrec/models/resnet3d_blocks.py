@@ -27,6 +27,9 @@ class Conv3d(nn.Conv3d):
             centre = weight[:, :, half : half + 1]
             if centre.count_nonzero() == weight.count_nonzero():
                 return F.conv3d(clip, centre, None, self.stride, (0, half, half))
+        if half and learning and weight.is_cpu and min(clip.shape[2:]) <= self.kernel_size[0]:
+            # If oneDNN pads a clip this small, its bf16 weight gradient is wrong or writes out of bounds.
+            return F.conv3d(F.pad(clip, (half,) * 6), weight, None, self.stride)
         return super().forward(clip)
 
 

@@ -7,6 +7,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models import resnet3d
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.resnet3d import ResNet3D
+from actionrec.models.resnet3d_blocks import Conv3d
 from tests.support.literal_resnet3d import literal_resnet3d
 from tests.support.video_model_cases import (
     assert_same_training_step,
@@ -167,3 +168,16 @@ def test_attention_has_maps_and_weights_for_each_clip(steps):
 
 def test_trains_in_bfloat16():
     assert_trains_in_bfloat16(randomise(build(ResNet3D)))
+
+
+@pytest.mark.parametrize("kernel", [3, 7])
+@pytest.mark.parametrize("stride", [(1, 1, 1), (1, 2, 2), (2, 2, 2)])
+def test_bf16_weight_gradients_are_right_on_short_and_small_clips(kernel, stride):
+    torch.manual_seed(0)
+    conv = Conv3d(3 if kernel == 7 else 32, 32, kernel, stride=stride)
+    for steps, side in [*((steps, 9) for steps in range(1, 10)), (4, 1), (8, 2), (4, 4), (8, 8)]:
+        clip, gradients = torch.randn(2, conv.in_channels, steps, side, side), []
+        for bf16 in (False, True):
+            with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+                gradients += torch.autograd.grad(conv(clip).float().square().sum(), conv.weight)
+        assert (gradients[0] - gradients[1]).norm() < 0.03 * gradients[0].norm(), (steps, side)
