@@ -46,7 +46,7 @@ def run_phase(folder: Path, engine: str) -> None:
         return result
 
     Engine.run = timed
-    recipe = {"ingest.engine": engine, "model.pretrained": False}
+    recipe = {"ingest.engine": engine}
     summary = actionrec.ingest(folder / "clips", "tsn-rgb", recipe, workspace=folder / "workspace")
     # Not getrusage, whose peak starts from that of the process that started this one.
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)

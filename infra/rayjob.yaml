@@ -54,10 +54,10 @@ spec:
                 securityContext: *container-security
                 resources:
                   limits: {cpu: "8", memory: 16Gi}
-      # Training, and extractors that are networks. `train` checks at the start that its GPUs are there.
+      # Training, and extractors that are networks. train.device=gpu makes the job wait for them.
       - groupName: gpu
-        replicas: 2
-        minReplicas: 2
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:

@@ -91,11 +91,12 @@ def test_the_ray_job_is_closed_and_not_root():
             assert not {"env", "ports"} & set(container)
 
 
-def test_the_ray_job_scales_and_starts_with_what_its_command_needs():
+def test_the_ray_job_can_scale_to_what_its_command_needs():
     _, _, _, _, recipe, *overrides = shlex.split(JOB["entrypoint"])
     train = load_recipe(recipe, overrides).train
     assert CLUSTER["enableInTreeAutoscaling"]
     assert all(group["minReplicas"] <= group["replicas"] < group["maxReplicas"] for group in GROUPS.values())
     limits = GROUPS["gpu"]["template"]["spec"]["containers"][0]["resources"]["limits"]
-    assert GROUPS["gpu"]["minReplicas"] * int(limits["nvidia.com/gpu"]) >= train.workers
+    assert train.device == "gpu"
+    assert GROUPS["gpu"]["maxReplicas"] * int(limits["nvidia.com/gpu"]) >= train.workers
     assert f"ray=={CLUSTER['rayVersion']}" in (ROOT / "requirements.txt").read_text().split()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -77,3 +79,11 @@ def test_the_demo_learns_and_connects_to_nothing_but_loopback(installed):
     assert result["test"]["top1"] >= 0.9 and result["prediction"]["label"] == result["expected"]
     assert [path for path in (folder / "home").rglob("*") if path.is_file()] == []
     assert not any(word in run["err"] for word in ("INFO", "WARNING", "Warning", "Traceback")), run["err"]
+
+    readme = (Path(__file__).parent.parent / "README.md").read_text()
+    quick_start = re.findall(r"^\$ (actionrec \w+ demo\b.*)", readme, re.MULTILINE)
+    assert quick_start
+    (folder / "moved").mkdir()
+    shutil.move(folder / "actionrec-workspace", folder / "moved")
+    for line in quick_start:
+        subprocess.run(f"{folder}/site/bin/{line}", shell=True, cwd=folder / "moved", env=env, check=True)

@@ -12,7 +12,8 @@ from actionrec.recipe.schema import IngestSettings
 
 T = TypeVar("T")
 
-RAY_START_SECONDS = 12
+WORTH_RAY_SECONDS = 120
+"""On one machine, Ray's start-up would add more than a tenth to a job shorter than this."""
 JOB_SECONDS = (0.5, 20.0)
 """Jobs are long enough to fill shards, and short enough that losing one costs little."""
 GROWN_CPUS = 64
@@ -55,7 +56,7 @@ class Engine:
         if not items:
             return []
         cluster, cpus, results = self.cluster, local_cpus(), []
-        worthwhile = cluster.given or cluster.started or sum(costs) / cpus > RAY_START_SECONDS
+        worthwhile = cluster.given or cluster.started or sum(costs) / cpus > WORTH_RAY_SECONDS
         on_ray = self.settings.engine == "ray" or (self.settings.engine == "auto" and worthwhile)
         if on_ray:
             cluster.start()

@@ -32,7 +32,7 @@ class ModelSettings(Section):
 
 class IngestSettings(Section):
     engine: Literal["auto", "ray", "local"] = "auto"
-    """`auto` uses Ray Data, except on one machine for a job that would end before Ray had started."""
+    """`auto` uses Ray Data, except on one machine for a job of under about two minutes."""
     timeout_seconds: int = Field(120, ge=1)
     """A decoder that gives no frame for this long is killed, and its file rejected."""
 
