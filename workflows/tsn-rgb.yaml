@@ -14,7 +14,7 @@ train:
   weight_decay: 0.05
   label_smoothing: 0.05
   cached_views: 2
-  select: loss
+  select: last
 search:
   space:
     train.lr: {low: 2.0e-4, high: 2.0e-2, log: true}
