@@ -23,7 +23,10 @@ RAY_SETTINGS = {
 LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Linux on loopback too
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
 }
+LOCAL_SCRATCH = "ACTIONREC_RAY_SCRATCH"
+"""Names a folder that every worker can reach, while a Ray that we started on this machine runs."""
 # KubeRay and `ray up` put this label on every node that they manage.
 _NODE_GROUP = "ray.io/node-group"
 
@@ -146,6 +149,7 @@ class Cluster:
         # Ray keeps one token for the life of a process. Without it, workers would look in the wrong home.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         real_home, home = str(Path.home()), self._exit.enter_context(private_home())
+        self._exit.enter_context(environment({LOCAL_SCRATCH: home}))
         self._exit.callback(ray.shutdown)  # before its home goes
         self.quieten()
         with environment({"HOME": home}), _explaining_slow_start():

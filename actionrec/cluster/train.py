@@ -11,9 +11,10 @@ from contextlib import contextmanager, suppress
 import ray
 import ray.train
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 
 from actionrec.cluster.placement import Placement
+from actionrec.cluster.rendezvous import torch_config
 from actionrec.errors import ActionrecError
 from actionrec.store import files
 from actionrec.training.checkpoints import Checkpoints, Record
@@ -41,7 +42,7 @@ def run_on_workers(job: Job, placement: Placement, report: Report) -> None:
             try:
                 trainer = TorchTrainer(
                     work,
-                    torch_config=TorchConfig(backend=backend),
+                    torch_config=torch_config(backend),
                     scaling_config=ray.train.ScalingConfig(
                         num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
                     ),
