@@ -3,7 +3,7 @@ import pytest
 from actionrec.datasets import Clip, list_inputs, read_dataset
 from actionrec.errors import ActionrecError
 from actionrec.recipe.data import DataSettings
-from actionrec.store import files
+from actionrec.store import s3
 
 
 def make(root, paths):
@@ -112,11 +112,11 @@ def test_a_bucket_costs_one_listing_and_no_request_for_each_clip(tmp_path, monke
     make(tmp_path, " ".join(f"bucket/data/{label}/{n}.mp4" for label in "ab" for n in range(20)))
     requests = []
 
-    def locate(uri):
-        requests.append(uri)
-        return fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()), uri.removeprefix("s3://")
+    def system(bucket):
+        requests.append(bucket)
+        return fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
 
-    monkeypatch.setattr(files, "locate", locate)
+    monkeypatch.setattr(s3, "system", system)
     clips = read_dataset("s3://bucket/data/", DataSettings()).clips
 
     assert (len(clips), clips[0]) == (40, Clip("s3://bucket/data/a/0.mp4", "a"))

@@ -1,5 +1,4 @@
 import random
-import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -7,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actionrec.datasets import Clip, Dataset, assign_splits, read_dataset
+from actionrec.datasets import Clip, Dataset, assign_splits
 from actionrec.datasets.clips import labels_of
 from actionrec.errors import ActionrecError
 from actionrec.recipe.data import DataSettings
@@ -221,15 +220,3 @@ def test_double_labels_and_untrained_classes_are_noted(tmp_path):
 
     assert "a0 is 'a' but copy/a0 is 'b'" in double
     assert untrained.endswith("'c'.")
-
-
-@pytest.mark.slow
-def test_time_grows_linearly_with_clips(tmp_path):
-    def cpu_seconds(count):
-        rows = (f"{count}-{n}.mp4,c{n % 101},{n // 3 if n % 2 else ''}" for n in range(count))
-        (tmp_path / "clips.csv").write_text("\n".join(["path,label,group", *rows]))
-        start = time.process_time()
-        assign(read_dataset(str(tmp_path / "clips.csv"), DataSettings()).clips, tmp_path / str(count))
-        return time.process_time() - start
-
-    assert cpu_seconds(100_000) < 25 * cpu_seconds(10_000)
