@@ -1,8 +1,10 @@
 """`ui`: MLflow's pages for a workspace."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 from actionrec.errors import ActionrecError
 from actionrec.pipeline.console import say
@@ -21,7 +23,19 @@ def ui(*, port: int = 5000, workspace: Location | None = None) -> None:
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     # The address goes in the environment, where a database password is not on show.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    if subprocess.run([*command, "--no-serve-artifacts"], env=os.environ | settings).returncode:
+    # In its own process group, because MLflow's launcher leaves its web server running when it is stopped.
+    server = subprocess.Popen(
+        [*command, "--no-serve-artifacts"],
+        env=os.environ | settings,
+        process_group=0,
+        stdin=subprocess.DEVNULL,
+    )
+    try:
+        server.wait()
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+    if server.returncode:
         raise ActionrecError(
             f"MLflow's UI stopped. If port {port} is in use, pass --port. See {space.log_file}."
         )
