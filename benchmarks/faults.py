@@ -50,7 +50,9 @@ class Trial:
         return f"sqlite:///{self.folder}/mlflow.db"
 
     def requests(self, method: str, part: str, since: int = 0) -> list[str]:
-        return [path for verb, path in self.s3.proxy.requests[since:] if verb == method and part in path]
+        """The objects asked for. A listing's query can name one too, and does not count."""
+        asked = ((verb, path.partition("?")[0]) for verb, path in self.s3.proxy.requests[since:])
+        return [path for verb, path in asked if verb == method and part in path]
 
     def passes(self, driver: Started, method: str, part: str, count: int) -> bool:
         """Wait for `count` more such requests. False if the command ends first."""
