@@ -46,8 +46,9 @@ class S3:
     def __init__(self, port, proxy):
         self.proxy, self.env = proxy, aws_settings(proxy.url)
         self.direct_env = aws_settings(f"http://127.0.0.1:{port}")
+        patient = Config(retries={"total_max_attempts": 6})  # SeaweedFS answers 500 while it adds volumes
         self.client = boto3.Session(KEY, SECRET, region_name="us-east-1").client(
-            "s3", endpoint_url=f"http://127.0.0.1:{port}", config=Config(retries={"total_max_attempts": 1})
+            "s3", endpoint_url=f"http://127.0.0.1:{port}", config=patient
         )
 
     def is_ready(self):
