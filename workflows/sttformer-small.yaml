@@ -1,7 +1,7 @@
 description: A four-block STTFormer for .npy or .skeleton files, sized for a CPU.
 inputs:
   skeletons:
-    extract: {kind: skeletons, fps: 30, persons: 1}
+    extract: {kind: skeletons, fps: 30, persons: null}
     sample: {mode: resize, steps: 24}
     pose: {rotation: 0.3, min_crop_steps: 48}
 model:

@@ -34,11 +34,21 @@ def count_rows(source: Source, settings: Extract) -> int:
     return int(np.ceil((len(array) - 1e-6) / rows_per_step))
 
 
+def count_persons(source: Source) -> int:
+    """How many people a skeleton file shows, up to two. A bad file is left for ingest to reject."""
+    try:
+        array, _ = _load(source, Skeletons(fps=NTU_FPS, persons=2))
+    except (BadSource, PermissionError):
+        return 0
+    return int(array.any(axis=(0, 2, 3)).sum())
+
+
 def _load(source: Source, settings: Extract) -> tuple[np.ndarray, float]:
     fps = source.fps or (NTU_FPS if source.kind == "skeleton" else settings.fps)
     if not isinstance(settings, Skeletons):
-        array = _features(read_array(source.read()))
-    elif source.kind == "skeleton":
+        return _features(read_array(source.read())), fps / settings.fps
+    assert settings.persons, "counted when the recipe was fitted to DATA"
+    if source.kind == "skeleton":
         array = read_ntu(source.read(), copy_single_person=settings.copy_single_person)
         array = np.pad(array, [(0, 0), (0, max(0, settings.persons - 2)), (0, 0), (0, 0)])
         array = array[:, : settings.persons]

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from actionrec.errors import ActionrecError
+from actionrec.extract.arrays import count_persons
 from actionrec.extract.sources import KIND_NAMES, Source, why_unreadable
 from actionrec.pipeline.workspace import Workspace
 from actionrec.recipe import Recipe, load_recipe
-from actionrec.recipe.inputs import Features, Network
+from actionrec.recipe.inputs import Features, Network, Skeletons
 from actionrec.recipe.loading import Overrides, RecipeName, builtin_recipes, parse_overrides, recipe_fields
 
+FILES_SAMPLED = 200
 _SUGGESTIONS = {
     "video": "tsn-rgb",
     "images": "tsn-rgb",
@@ -54,7 +56,7 @@ def in_full(recipe: Recipe) -> Recipe:
 
 
 def choose_inputs(recipe: Recipe, sources: Collection[Source]) -> Recipe:
-    """Keep the inputs that can be made from the kind of file that most of DATA is."""
+    """Keep the inputs that can be made from the kind of file that most of DATA is, and count its people."""
     examples = {source.kind: source for source in sources}
     kind = Counter(source.kind for source in sources).most_common(1)[0][0]
     reasons = {
@@ -66,7 +68,13 @@ def choose_inputs(recipe: Recipe, sources: Collection[Source]) -> Recipe:
             f"DATA does not suit {recipe.name}: {next(filter(None, reasons.values()))}. "
             f"For {KIND_NAMES[kind]}, try --recipe {_SUGGESTIONS[kind]}."
         )
-    return load_recipe(recipe, {"model.inputs": usable})
+    changes: dict[str, Any] = {"model.inputs": usable}
+    for name in usable:
+        if isinstance(extract := recipe.inputs[name].extract, Skeletons) and extract.persons is None:
+            readable = sorted((each for each in sources if each.kind in extract.reads), key=lambda s: s.path)
+            some = readable[:: max(1, len(readable) // FILES_SAMPLED)]
+            changes[f"inputs.{name}.extract.persons"] = 2 if any(count_persons(s) > 1 for s in some) else 1
+    return load_recipe(recipe, changes)
 
 
 def fetch_extractors(recipe: Recipe, workspace: Workspace) -> Recipe:

@@ -79,7 +79,8 @@ class Skeletons(Extraction):
     gives = "skeletons"
 
     kind: Literal["skeletons"] = "skeletons"
-    persons: int = Field(2, ge=1, le=16)
+    persons: int | None = Field(2, ge=1, le=16)
+    """How many people to keep. None is one if a sample of DATA's files holds no more, and otherwise two."""
     copy_single_person: bool = False
     """In one-person `.skeleton` files, repeat that person as the second, as STTFormer does on NTU 120."""
 

@@ -90,6 +90,16 @@ def test_an_array_of_another_shape_is_rejected(tmp_path):
     assert list(rejected.values()) == ["it has 25 joints in 3D, but the model takes 17 in 3D"]
 
 
+@pytest.mark.parametrize("persons", [1, 2])
+def test_the_small_skeleton_recipe_keeps_a_second_person_if_there_is_one(persons, tmp_path):
+    for index, shape in enumerate([(9, 17, 2), (9, persons, 17, 2)]):
+        (tmp_path / f"data/{index}").mkdir(parents=True)
+        np.save(tmp_path / f"data/{index}/clip.npy", np.random.default_rng(index).random(shape))
+    assert ingest(tmp_path / "data", "sttformer-small") == (2, 0, {})
+    (table,) = (tmp_path / "workspace/store").glob("skeletons-*")
+    assert {len(row) for row in pq.read_table(table / "shards")["data"].to_pylist()} == {persons * 17 * 2}
+
+
 def test_a_skeleton_recipe_on_videos_names_one_that_fits(data):
     with pytest.raises(ActionrecError, match=r"not videos\. For videos, try --recipe tsn-rgb"):
         ingest(data, "sttformer-small")
