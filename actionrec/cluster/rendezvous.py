@@ -23,7 +23,7 @@ def torch_config(backend: str) -> TorchConfig:
 
 
 class _FileBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         worker_group.execute(_join, backend=backend_config.backend, uri=backend_config.init_method)
 
 
