@@ -83,7 +83,17 @@ def test_the_demo_learns_and_connects_to_nothing_but_loopback(installed):
     readme = (Path(__file__).parent.parent / "README.md").read_text()
     quick_start = re.findall(r"^\$ (actionrec \w+ demo\b.*)", readme, re.MULTILINE)
     assert quick_start
-    (folder / "moved").mkdir()
-    shutil.move(folder / "actionrec-workspace", folder / "moved")
     for line in quick_start:
-        subprocess.run(f"{folder}/site/bin/{line}", shell=True, cwd=folder / "moved", env=env, check=True)
+        subprocess.run(f"{folder}/site/bin/{line}", shell=True, cwd=folder, env=env, check=True)
+
+    moved = shutil.move(folder / "actionrec-workspace", folder / "moved")
+    predict = [
+        folder / "site/bin/actionrec",
+        "predict",
+        "demo",
+        f"{moved}/demo/new.mp4",
+        "--json",
+        "-w",
+        moved,
+    ]
+    assert json.loads(subprocess.check_output(predict, cwd=folder, env=env))["label"] == result["expected"]
