@@ -160,10 +160,12 @@ def test_a_lone_head_waits_for_workers_and_names_the_settings_that_one_lacks(s3,
         cluster.add_node(cpus=0)
         with Started(command, log=tmp_path / "first", env=cluster.env) as ingest:
             ingest.wait_until(lambda: "Waiting for the cluster" in ingest.stderr, "it began to wait")
-            stranger = cluster.add_node(cpus=1, env={"AWS_SECRET_ACCESS_KEY": "dummywrong"})
+            cluster.add_node(cpus=1, env={"AWS_SECRET_ACCESS_KEY": "dummywrong"})
             assert "lacks the driver's AWS_SECRET_ACCESS_KEY." in ingest.refusal()
             assert "dummy" not in ingest.stderr
-        stranger.kill()
+    # A new head, because Ray goes on listing a killed node for a while.
+    with RayCluster(s3.env) as cluster:
+        cluster.add_node(cpus=0)
         with Started(command, log=tmp_path / "second", env=cluster.env) as ingest:
             ingest.wait_until(lambda: "Waiting for the cluster" in ingest.stderr, "it began to wait")
             cluster.add_node(cpus=1)
