@@ -6,16 +6,8 @@ from collections.abc import Callable, Mapping
 from importlib import metadata
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.store import files, s3
 
-AWS_SETTINGS = (
-    "AWS_ENDPOINT_URL",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "AWS_REGION",
-    "AWS_PROFILE",
-)
 _SET_THEM = (
     "Ray does not pass them on: set them on every node before `ray start`, or in the pods' environment."
 )
@@ -64,7 +56,7 @@ def _on_node() -> Callable[..., tuple[str, str | None]]:
 
 def aws_digests() -> dict[str, str]:
     """Enough to compare settings, without a key leaving its process."""
-    given = {name: value for name in AWS_SETTINGS if (value := os.environ.get(name))}
+    given = {name: value for name in s3.SETTINGS if (value := os.environ.get(name))}
     return {name: hashlib.sha256(value.encode()).hexdigest()[:8] for name, value in given.items()}
 
 
@@ -75,7 +67,7 @@ def find_problem(needed: Mapping[str, str], drivers: Mapping[str, str]) -> str |
     for uri, advice in needed.items():
         remote = files.is_remote(uri)
         # Without the endpoint, the request and any keys would go to Amazon instead of the user's server.
-        if remote and "AWS_ENDPOINT_URL" in drivers.keys() - here.keys():
+        if remote and drivers.keys() & s3.ENDPOINTS and not here.keys() & s3.ENDPOINTS:
             return f"lacks the driver's {different}. {_SET_THEM}"
         try:
             if files.stat(uri) or files.is_folder(uri):

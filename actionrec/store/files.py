@@ -3,9 +3,10 @@
 import errno
 import os
 import posixpath
+import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from stat import S_ISDIR, S_ISREG
@@ -20,6 +21,7 @@ from actionrec.store.ranged import RangedFile
 
 S3 = s3.SCHEME
 S3_REQUESTS = 16  # in flight at once, per process
+_OTHER_URL = re.compile(r"[A-Za-z][A-Za-z0-9]+://|s3:/")  # pathlib makes s3:/ of s3://
 
 
 class File(NamedTuple):
@@ -36,14 +38,18 @@ def absolute(path: str | os.PathLike[str]) -> str:
     """The one spelling of a location that the other functions here take."""
     text = os.fspath(path)
     if is_remote(text):
-        if {":", "@"} & set(
-            s3.split(text)[0]
-        ):  # it would be recorded with the run, so it is not echoed either
+        # Keys would be recorded with the run, so they are not echoed either.
+        if {":", "@"} & set(s3.split(text)[0]):
             raise ActionrecError(
                 "An S3 location may not hold keys or a host. Write s3://BUCKET/PATH, and set "
                 "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
             )
         return S3 + posixpath.normpath(text.removeprefix(S3))
+    if url := _OTHER_URL.match(text):
+        raise ActionrecError(
+            f"A location starts with {url[0]}, but only local paths and s3://BUCKET/PATH can be used. "
+            "Download the files, or mount their storage."
+        )
     return os.path.abspath(os.path.expanduser(text))
 
 
@@ -55,10 +61,10 @@ def join(base: str, *parts: str) -> str:
 
 
 def locate(uri: str) -> tuple[fs.FileSystem, str]:
-    """The file system that holds `uri`, and the path within it."""
-    return (
-        (s3.system(s3.split(uri)[0]), uri.removeprefix(S3)) if is_remote(uri) else (fs.LocalFileSystem(), uri)
-    )
+    """The file system that holds `uri` and the path within it, for a library that would misread the URI."""
+    if is_remote(uri):
+        return s3.system(s3.split(uri)[0]), uri.removeprefix(S3)
+    return fs.LocalFileSystem(), uri
 
 
 def is_folder(uri: str) -> bool:
@@ -82,20 +88,27 @@ def stat(uri: str) -> File | None:
     return None
 
 
-def list_files(folder: str, *, recursive: bool = True) -> list[File]:
-    """The files in `folder`, sorted. A folder that does not exist is empty."""
-    if is_remote(folder):
-        return sorted(_remote_file(info) for info in s3.listing(folder, recursive=recursive) if info.is_file)
-    return sorted(_walk(folder, above=(), recursive=recursive))
+def list_files(
+    folder: str, *, recursive: bool = True, skip: Callable[[str], bool] = lambda name: False
+) -> list[File]:
+    """The files in `folder`, sorted, without those in or of a name to `skip`. A missing folder is empty."""
+    if not is_remote(folder):
+        return sorted(_walk(folder, above=(), recursive=recursive, skip=skip))
+    listed = (_remote_file(info) for info in s3.listing(folder, recursive=recursive) if info.is_file)
+    return sorted(file for file in listed if not any(map(skip, file.uri[len(folder) + 1 :].split("/"))))
 
 
-def _walk(folder: str, *, above: tuple[str, ...], recursive: bool) -> Iterator[File]:
+def _walk(
+    folder: str, *, above: tuple[str, ...], recursive: bool, skip: Callable[[str], bool]
+) -> Iterator[File]:
     """Links are followed, except one that leads back to a folder on the way here, or above one."""
     real = os.path.realpath(folder).rstrip("/") + "/"
     if any(each.startswith(real) for each in above) or not os.path.isdir(folder):
         return
     with os.scandir(folder) as entries:
         for entry in entries:
+            if skip(entry.name):
+                continue
             try:
                 facts = entry.stat()
             except OSError as error:
@@ -105,7 +118,7 @@ def _walk(folder: str, *, above: tuple[str, ...], recursive: bool) -> Iterator[F
             if S_ISREG(facts.st_mode):
                 yield File(entry.path, facts.st_size, facts.st_mtime_ns)
             elif recursive and S_ISDIR(facts.st_mode):
-                yield from _walk(entry.path, above=(*above, real), recursive=True)
+                yield from _walk(entry.path, above=(*above, real), recursive=True, skip=skip)
 
 
 def open_file(uri: str) -> pa.NativeFile:
@@ -139,10 +152,7 @@ def write_bytes(uri: str, data: bytes, *, replace: bool = True) -> bool:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        try:
-            (os.replace if replace else os.link)(draft, uri)
-        except FileExistsError:
-            return False
+        return _publish(draft, uri, replace=replace)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
@@ -153,6 +163,16 @@ def write_bytes(uri: str, data: bytes, *, replace: bool = True) -> bool:
     finally:
         if os.path.exists(draft):
             os.remove(draft)
+
+
+def _publish(draft: str, uri: str, *, replace: bool) -> bool:
+    if not replace:
+        with suppress(OSError):  # it exists, or the disk has no hard links, like exFAT and mounted buckets
+            os.link(draft, uri)
+            return True
+        if os.path.exists(uri):
+            return False
+    os.replace(draft, uri)
     return True
 
 

@@ -5,6 +5,7 @@ whole objects, since only it does each in one atomic request.
 """
 
 import functools
+import io
 import os
 import random
 import re
@@ -13,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -26,6 +28,17 @@ PATIENCE_SECONDS = 60.0
 """How long a fault is retried, once S3 has answered this process."""
 FIRST_PATIENCE_SECONDS = 20.0
 """The same before any answer, when the cause is more likely a wrong address."""
+MOST_PUT_BYTES = 1 << 30
+"""A larger object is sent in parts. S3's own limit for one request is 5 GiB."""
+ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+SETTINGS = (
+    *ENDPOINTS,
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_PROFILE",
+)
 
 _MISSING = re.compile(r"Path does not exist|Not a regular file|\(NoSuchKey\)|NO_SUCH_KEY")
 _NO_BUCKET = re.compile(
@@ -34,8 +47,10 @@ _NO_BUCKET = re.compile(
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|HTTP status 40[13]|ExpiredToken|"
     r"\((AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken)\)|Unable to locate cred|"
-    r"Partial credentials"
+    r"Partial credentials|SSO (session|Token)|retrieving token from"
 )
+# Of the answers that blame the request, these can pass. 409 is a race between two conditional writes.
+_PASSING = {408, 409, 429, 499, "RequestTimeout", "IncompleteBody", "BadDigest"}
 _answered = False
 _making_client = threading.Lock()
 
@@ -63,6 +78,8 @@ def retrying(uri: str, request: Callable[[], T]) -> T:
     while True:
         try:
             result = request()
+        except StorageError:
+            raise
         except (OSError, BotoCoreError, ClientError) as error:
             _raise_if_final(uri, error)
             began = began or time.monotonic()
@@ -90,6 +107,21 @@ def _raise_if_final(uri: str, error: Exception) -> None:
             f"S3 refused access to {uri}. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or the profile "
             "or role in use), and that they may list, read and write there."
         ) from None
+    answer = getattr(error, "response", None) or {}
+    status, code = (
+        answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
+        answer.get("Error", {}).get("Code"),
+    )
+    if status == 501:
+        raise StorageError(
+            f"The S3 server does not implement a request about {uri}. It must support conditional writes "
+            "(If-None-Match): upgrade it, or keep the workspace on a disk."
+        ) from None
+    if 400 <= status < 500 and not {status, code} & _PASSING:
+        raise StorageError(
+            f"S3 refused a request about {uri} with {code} ({status}). "
+            "Check AWS_REGION, AWS_ENDPOINT_URL and this machine's clock."
+        ) from None
 
 
 def _no_bucket(uri: str) -> StorageError:
@@ -111,23 +143,40 @@ def system(bucket: str) -> fs.FileSystem:
 
 
 def _settings() -> tuple[str | None, ...]:
-    names = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-    return tuple(map(os.environ.get, names))
+    return tuple(map(os.environ.get, SETTINGS))
 
 
 # A client lasts for one process, because connections do not survive a fork, and for one set of keys.
 @functools.lru_cache(64)
 def _system(bucket: str, process: int, settings: object) -> fs.FileSystem:
-    return fs.FileSystem.from_uri(SCHEME + bucket)[0]
+    return fs.FileSystem.from_uri(SCHEME + bucket + _server(settings))[0]
+
+
+@functools.lru_cache(1)
+def _server(settings: object) -> str:
+    """The query that sends Arrow where boto3 goes, as a profile may say. On Amazon it finds its own way."""
+    meta = _client().meta
+    address = urlsplit(meta.endpoint_url)
+    if address.hostname.endswith((".amazonaws.com", ".amazonaws.com.cn")):
+        return ""
+    return "?" + urlencode({"endpoint_override": meta.endpoint_url, "region": meta.region_name})
 
 
 @functools.lru_cache(1)
 def _boto(process: int, settings: object) -> Any:
     import boto3
     from botocore.config import Config
+    from botocore.exceptions import BotoCoreError
 
     config = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=32)
-    return boto3.Session().client("s3", config=config)
+    try:
+        # boto3 alone among Amazon's libraries ignores AWS_REGION.
+        return boto3.Session(region_name=os.environ.get("AWS_REGION") or None).client("s3", config=config)
+    except (BotoCoreError, ValueError) as error:
+        raise StorageError(
+            f"S3 is not set up: {str(error).rstrip('.')}. Check AWS_PROFILE, both keys, and that "
+            "AWS_ENDPOINT_URL starts with http:// or https://."
+        ) from None
 
 
 def _client() -> Any:
@@ -161,6 +210,12 @@ def get(uri: str) -> bytes:
 def put(uri: str, data: bytes, *, replace: bool) -> bool:
     """False if the object exists and may not be replaced."""
     (bucket, key), client, tries = split(uri), _client(), 0
+    if len(data) > MOST_PUT_BYTES:
+        # Parts appear all at once too, but boto3 takes no condition for them, so two racers may both win.
+        if not replace and info(uri).is_file:
+            return False
+        retrying(uri, lambda: client.upload_fileobj(io.BytesIO(data), bucket, key))
+        return True
 
     def request() -> bool:
         nonlocal tries
