@@ -10,6 +10,11 @@ from actionrec.errors import ActionrecError
 from actionrec.store import files
 
 ARRAY_SUFFIXES = (".skeleton", ".npy")
+# What systems and file servers leave among the clips, and our own folder. Several hold copies of videos.
+NOT_DATA = {
+    *("__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN", "System Volume Information", "lost+found"),
+    *("@eaDir", "#recycle", "@Recycle", "actionrec-workspace"),
+}
 
 
 class Source(NamedTuple):
@@ -31,8 +36,8 @@ def _suffixes() -> tuple[set[str], set[str]]:
     return {*VIDEO_SUFFIXES, *ARRAY_SUFFIXES}, set(IMAGE_SUFFIXES)
 
 
-def _is_hidden(parts: tuple[str, ...]) -> bool:
-    return any(part.startswith(".") or part in ("__MACOSX", "Thumbs.db", "desktop.ini") for part in parts)
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in NOT_DATA
 
 
 class Tree:
@@ -41,8 +46,8 @@ class Tree:
     def __init__(self, root: str) -> None:
         self.root = root
         self._prefix = root.rstrip("/") + "/"
-        listed = (tuple(file.uri.removeprefix(self._prefix).split("/")) for file in files.list_files(root))
-        self.paths = [parts for parts in listed if not _is_hidden(parts)]
+        listed = files.list_files(root, skip=_is_hidden)
+        self.paths = [tuple(file.uri.removeprefix(self._prefix).split("/")) for file in listed]
         self.names = {parts[-1] for parts in self.paths}
 
     def uri(self, parts: tuple[str, ...]) -> str:

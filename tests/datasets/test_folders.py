@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from actionrec.datasets import Clip, list_inputs, read_dataset
@@ -33,6 +35,20 @@ def test_folders_as_they_really_are(tmp_path):
     assert dataset.notes == [
         "Skipped 3 files that are not clips in a class folder: run/a1.jpg, run/notes.txt, walk/art/cover.jpg."
     ]
+
+
+def test_copies_that_systems_keep_are_neither_clips_nor_classes(tmp_path, monkeypatch):
+    root = make(
+        tmp_path,
+        """run/a.mp4 walk/b.mp4 run/@eaDir/a.mp4/preview.mp4 $RECYCLE.BIN/user/c.mp4 .Trashes/d.mp4
+        actionrec-workspace/demo/new.mp4 lost+found/e""",
+    )
+    opened, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: opened.append(folder) or scandir(folder))
+    dataset = read_dataset(root, DataSettings())
+
+    assert table(dataset, root) == [("run/a.mp4", "run", None), ("walk/b.mp4", "walk", None)]
+    assert sorted(opened) == [root, f"{root}/run", f"{root}/walk"]  # the others are often unreadable
 
 
 def test_split_folders(tmp_path):
