@@ -58,6 +58,8 @@ class StoredRows:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of a row, in a table of arrays."""
+        if not self.runs:
+            raise self._gone()
         return self.runs[0].shape
 
     def expect(self, steps: Sequence[int]) -> None:
@@ -84,10 +86,17 @@ class StoredRows:
     def _places(self, steps: Sequence[int]) -> list[Place]:
         places, per_group = [], self.table.rows_per_group
         for step in steps:
-            run = self.runs[bisect.bisect_right(self.runs, step, key=lambda run: run.start) - 1]
-            assert 0 <= step - run.start < run.rows, f"step {step} was not ingested"
+            earlier = bisect.bisect_right(self.runs, step, key=lambda run: run.start)
+            if not earlier or step - (run := self.runs[earlier - 1]).start >= run.rows:
+                raise self._gone()
             places.append((run.shard, *divmod(run.first_row + step - run.start, per_group)))
         return places
+
+    def _gone(self) -> ActionrecError:
+        return ActionrecError(
+            f"The table {self.table.uri} lacks rows that this command counted on, as when `actionrec inspect "
+            "--clean` or `--forget-rejects` runs during an ingest. Run the command again to make them."
+        )
 
 
 def _by_shard(places: Iterable[Place]) -> dict[str, list[int]]:

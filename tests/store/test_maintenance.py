@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from actionrec.errors import ActionrecError
 from actionrec.recipe.inputs import Features, Frames
 from actionrec.store import catalog, files
 from actionrec.store.catalog import Known
@@ -162,3 +163,13 @@ def test_a_replaced_file_is_no_longer_a_reject(tmp_path):
     age(tmp_path, days=1)
     catalog.remember(str(tmp_path), {"/a.mp4": Known("2", "a", 2.0, None)})
     assert survey(str(tmp_path)).rejects() == []
+
+
+def test_rows_that_went_after_an_ingest_planned_around_them_are_explained(tmp_path):
+    table = filled_table(tmp_path, sources="")
+    table.commit([extracted(table, "a", range(10, 20))], {"b": "it hangs"})
+    forget_rejects(survey(str(tmp_path)))
+    part, none = (StoredRows(table, table.read_index().runs[source]) for source in "ab")
+    for read in (lambda: part.take([9]), lambda: part.take([20]), lambda: none.take([0]), lambda: none.shape):
+        with pytest.raises(ActionrecError, match=r"--forget-rejects.*Run the command again"):
+            read()
