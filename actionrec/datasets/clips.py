@@ -36,6 +36,8 @@ class Dataset:
     nouns: dict[str, str] = field(default_factory=dict)
     many_shot: frozenset[str] = frozenset()
     """The labels that mean recall is restricted to, where the protocol restricts it."""
+    many_shot_verbs: frozenset[str] = frozenset()
+    many_shot_nouns: frozenset[str] = frozenset()
     official: bool = False
     """Published splits run as they are, so an overlap between them is reported and not refused."""
     score_whole_files: bool = False

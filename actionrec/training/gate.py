@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
+from actionrec.datasets.text import examples
 from actionrec.training.metrics import Z_95, Predictions, wilson_interval
 
 NAMED_IN_REASON = 5
@@ -154,8 +155,7 @@ def _identities(predictions: Predictions) -> list[tuple]:
 
 
 def _some(names: list[str]) -> str:
-    more = len(names) - NAMED_IN_REASON
-    return ", ".join(names[:NAMED_IN_REASON]) + (f" and {more:,} more" if more > 0 else "")
+    return examples(names, limit=NAMED_IN_REASON)
 
 
 def _clips(count: int) -> str:

@@ -182,25 +182,26 @@ def predictions_table(predictions: Predictions) -> pa.Table:
 def _by_horizon(predictions: Predictions) -> dict[str, np.ndarray]:
     dataset, ranks = predictions.dataset, predictions.ranks
     names = [clip.label for clip in dataset.clips]
-    metrics = _accuracies(ranks, names, only=dataset.many_shot)
+    metrics = _accuracies(ranks, names, dataset.many_shot)
     intervals = [wilson_interval(int(correct), len(names)) for correct in (ranks == 0).sum(axis=0)]
     metrics["top1_low"], metrics["top1_high"] = np.array(intervals).T
     metrics["mean_class_accuracy"] = _mean_recall(ranks == 0, names)
     given = np.where(ranks == UNRANKED, 0, predictions.scores[np.arange(len(names)), :, predictions.truth])
     metrics["loss"] = -np.log(np.maximum(given.astype(np.float64), LEAST_PROBABILITY)).mean(axis=0)
-    for prefix, parts in (("verb", dataset.verbs), ("noun", dataset.nouns)):
+    for prefix, parts, only in (
+        ("verb", dataset.verbs, dataset.many_shot_verbs),
+        ("noun", dataset.nouns, dataset.many_shot_nouns),
+    ):
         if parts:
-            found = _accuracies(_ranks(predictions, parts), [parts.get(name, name) for name in names])
+            found = _accuracies(_ranks(predictions, parts), [parts.get(name, name) for name in names], only)
             metrics |= {f"{prefix}_{name}": values for name, values in found.items()}
     return metrics
 
 
-def _accuracies(
-    ranks: np.ndarray, names: list[str], *, only: frozenset[str] = frozenset()
-) -> dict[str, np.ndarray]:
+def _accuracies(ranks: np.ndarray, names: list[str], many_shot: frozenset[str]) -> dict[str, np.ndarray]:
     metrics = {"top1": (ranks == 0).mean(axis=0), "top5": (ranks < 5).mean(axis=0)}
     # With no many-shot class present the recall is undefined, so it is left out.
-    if counted := [i for i, name in enumerate(names) if not only or name in only]:
+    if counted := [i for i, name in enumerate(names) if not many_shot or name in many_shot]:
         metrics["mean_top5_recall"] = _mean_recall(ranks[counted] < 5, [names[i] for i in counted])
     return metrics
 

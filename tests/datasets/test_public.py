@@ -205,6 +205,8 @@ def test_real_rulstm_lists(real_data, folder, counts, actions):
     assert (sizes(dataset), len(set(dataset.labels))) == (counts, actions)
     assert dataset.score_unusable == (folder == "ek100")
     assert bool(dataset.many_shot) == (folder == "ek55")
+    many_shot = len(dataset.many_shot_verbs), len(dataset.many_shot_nouns)
+    assert many_shot == ((26, 71) if folder == "ek55" else (0, 0))
     if folder == "ek100":
         subsets = Counter(subset for clip in dataset.clips for subset in clip.subsets)
         assert (subsets["tail_actions"], subsets["unseen_participants"]) == (3105, 1065)

@@ -70,6 +70,16 @@ def test_mean_recall_covers_the_many_shot_classes_present():
     assert "mean_top5_recall" not in summarize(scored("aafg", rows, "abcdefg", many_shot=frozenset("b")))
 
 
+def test_verb_and_noun_recall_cover_their_own_many_shot_classes():
+    parts = {label: label.upper() for label in "abcdefg"}
+    fields = {"many_shot_verbs": frozenset("AG"), "many_shot_nouns": frozenset("FG")}
+    summary = summarize(
+        scored("aafg", [[7, 6, 5, 4, 3, 2, 1]] * 4, "abcdefg", verbs=parts, nouns=parts, **fields)
+    )
+    assert (summary["verb_mean_top5_recall"], summary["noun_mean_top5_recall"]) == (0.5, 0)
+    assert summary["verb_top5"] == summary["noun_top5"] == 0.5
+
+
 def test_the_headline_is_one_of_the_horizons():
     predictions = scored("a", [[[0, 1], [1, 0], [0, 1]]], "ab", horizons=(2, 1, 0.25), headline=1)
     summary = summarize(predictions)

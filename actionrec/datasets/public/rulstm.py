@@ -52,6 +52,8 @@ def describe(
         verbs={action.label: verbs[action.verb] for action in actions},
         nouns={action.label: nouns[action.noun] for action in actions},
         many_shot=frozenset(a.label for a in actions if a.verb in common_verbs or a.noun in common_nouns),
+        many_shot_verbs=frozenset(verbs[a.verb] for a in actions if a.verb in common_verbs),
+        many_shot_nouns=frozenset(nouns[a.noun] for a in actions if a.noun in common_nouns),
         official=True,
     )
 
