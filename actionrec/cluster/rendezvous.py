@@ -3,6 +3,7 @@
 import os
 import uuid
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def torch_config(backend: str) -> TorchConfig:
 
 class _FileBackend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        worker_group.execute(_join, backend=backend_config.backend, uri=backend_config.init_method)
+        worker_group.execute(_join, config=backend_config)
 
 
 @dataclass
@@ -34,8 +35,12 @@ class _FileConfig(TorchConfig):
         return _FileBackend
 
 
-def _join(*, backend: str, uri: str) -> None:
+def _join(*, config: TorchConfig) -> None:
     context = ray.train.get_context()
     distributed.init_process_group(
-        backend, uri, rank=context.get_world_rank(), world_size=context.get_world_size()
+        config.backend,
+        config.init_method,
+        timeout=timedelta(seconds=config.timeout_s),  # as on a cluster; NCCL's own is a third of it
+        rank=context.get_world_rank(),
+        world_size=context.get_world_size(),
     )

@@ -2,7 +2,6 @@
 
 import json
 import math
-import signal
 import threading
 import uuid
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from ray.train.torch import TorchTrainer
 
 from actionrec.cluster.placement import Placement
 from actionrec.cluster.rendezvous import torch_config
+from actionrec.cluster.signals import keeping_handlers
 from actionrec.errors import ActionrecError
 from actionrec.store import files
 from actionrec.training.checkpoints import Checkpoints, Record
@@ -36,6 +36,7 @@ def run_on_workers(job: Job, placement: Placement, report: Report) -> None:
     resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {})
     backend = "nccl" if placement.gpu and _has_cuda() else "gloo"
     checkpoint = Checkpoints(job.folder, every_seconds=0).uri
+    system, path = files.locate(f"{job.folder}/ray")
     failures, saved = 0, files.stat(checkpoint)
     with _following(job.folder, report):
         while True:
@@ -47,7 +48,9 @@ def run_on_workers(job: Job, placement: Placement, report: Report) -> None:
                         num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
                     ),
                     # Ray's own resuming checks nothing, so each attempt is a new run to it.
-                    run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=f"{job.folder}/ray"),
+                    run_config=ray.train.RunConfig(
+                        name=uuid.uuid4().hex, storage_path=path, storage_filesystem=system
+                    ),
                 )
                 with _interruptible():
                     trainer.fit()
@@ -76,20 +79,12 @@ def _has_cuda() -> bool:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Ray Train stops its workers on SIGINT only, exits with success, and leaves its handler in place."""
-    handlers = {}
-    if threading.current_thread() is threading.main_thread():
-        handlers[signal.SIGINT] = signal.getsignal(signal.SIGINT)
-        handlers[signal.SIGTERM] = signal.signal(
-            signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)
-        )
+    """Ray Train stops its workers on SIGINT only, and then exits with success."""
     try:
-        yield
+        with keeping_handlers(term_as_interrupt=True):
+            yield
     except SystemExit:
         raise KeyboardInterrupt from None
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _work(job: Job, *, threads: int) -> None:
@@ -111,7 +106,7 @@ def _following(folder: str, report: Report) -> Iterator[None]:
     finished = threading.Event()
 
     def look() -> None:
-        if files.stat(_history_uri(folder)):
+        with suppress(FileNotFoundError):
             report(json.loads(files.read_bytes(_history_uri(folder))))
 
     def follow() -> None:

@@ -5,12 +5,8 @@ Trials need only the workspace. All that they have to say goes through Tune to t
 
 import json
 import pickle
-import signal
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,9 +20,11 @@ from ray.tune.search import Searcher
 
 from actionrec.cluster.placement import Placement
 from actionrec.cluster.session import Cluster, environment
+from actionrec.cluster.signals import keeping_handlers
 from actionrec.cluster.trials import RUNGS, News, Order, Rung, Searching, find_rungs
 from actionrec.errors import ActionrecError
 from actionrec.recipe import Recipe
+from actionrec.store import files
 from actionrec.training.checkpoints import Record
 from actionrec.training.job import Job, run_job
 from actionrec.training.metrics import summarize
@@ -62,7 +60,8 @@ def run_trials(
     single = placement.workers == 1
     resources = {"cpu": placement.cpus, "gpu": int(placement.gpu)} if single else {"cpu": WAITING_CPUS}
     trial = tune.with_parameters(_trial, jobs=jobs, placement=placement)
-    with environment(_SETTINGS), _keeping_signal_handlers():
+    system, path = files.locate(folder)
+    with environment(_SETTINGS), keeping_handlers():
         tune.Tuner(
             tune.with_resources(trial, resources),
             tune_config=tune.TuneConfig(
@@ -75,7 +74,8 @@ def run_trials(
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                storage_path=folder,
+                storage_path=path,
+                storage_filesystem=system,
                 name="tune",
                 verbose=0,
                 callbacks=[_Crashes(search)],
@@ -196,15 +196,3 @@ class _Crashes(_Unsaved, tune.Callback):
             f"{type(cause).__name__}: {cause}" if cause else "Its process died, perhaps for lack of memory."
         )
         self.search.end(trial.config["number"], "failed", error=reason)
-
-
-@contextmanager
-def _keeping_signal_handlers() -> Iterator[None]:
-    """Tune catches Ctrl-C to stop its trials, and never hands it back."""
-    handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGUSR1)}
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            for each, handler in handlers.items():
-                signal.signal(each, handler)

@@ -67,12 +67,24 @@ def test_files_behave_as_on_disk(s3):
             read(uri)
 
 
-def test_a_listing_follows_its_pages(s3, tmp_path):
+def test_a_large_object_goes_in_parts(s3, monkeypatch):
+    monkeypatch.setattr(requests, "MOST_PUT_BYTES", 1000)
+    uri, data = f"{s3.new_folder()}/weights", np.random.default_rng(0).bytes(9 << 20)
+    assert files.write_bytes(uri, data, replace=False)
+    assert any("partNumber=2" in path for _, path in s3.proxy.requests)
+    assert not files.write_bytes(uri, data[::-1], replace=False)
+    assert files.read_bytes(uri) == data
+
+
+def test_listing_and_deleting_follow_their_pages(s3, tmp_path):
     for number in range(1100):
         (tmp_path / f"{number:04}").touch()
     folder = s3.upload(tmp_path, s3.new_folder())
     assert [file.uri for file in files.list_files(folder)] == [f"{folder}/{n:04}" for n in range(1100)]
     assert any("continuation-token" in path for _, path in s3.proxy.requests)
+    assert len(files.list_files(folder, skip=lambda name: name.startswith("0"))) == 100
+    files.delete(folder)
+    assert files.list_files(folder) == []
 
 
 CALLS = [files.stat, files.list_files, files.read_bytes, files.open_file, lambda u: files.write_bytes(u, b"")]
@@ -183,3 +195,13 @@ def test_an_interrupted_ingest_blames_no_file_and_gives_the_local_rows(s3, clips
     s3.proxy.requests.clear()
     assert actionrec.ingest(data, "demo", QUICK, workspace=workspace)["reused"] == 60
     assert not [request for request in s3.proxy.requests if request[1].endswith(".mp4") or "PUT" in request]
+
+
+@pytest.mark.ray
+def test_a_search_runs_in_a_workspace_on_s3(s3, clips, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    workspace = f"{s3.new_folder()}/ü 100%"  # no valid URI, should Ray parse it
+    search = {"search.trials": 2, "search.at_once": 1, "train.epochs": 2}
+    result = actionrec.tune(clips, "demo", QUICK | search, workspace=workspace)
+    assert (len(result["trials"]), result["model"], result["test"]["count"]) == (2, "models:/tiny/1", 12)
+    assert files.list_files(f"{workspace}/runs") == []
