@@ -54,6 +54,11 @@ spec:
                 securityContext: *container-security
                 resources:
                   limits: {cpu: "8", memory: 16Gi}
+                volumeMounts: &shm-mount
+                  - {name: shm, mountPath: /dev/shm}
+            # Loader processes pass batches through /dev/shm. It counts towards the memory limit.
+            volumes: &shm
+              - {name: shm, emptyDir: {medium: Memory}}
       # Training, and extractors that are networks. train.device=gpu makes the job wait for them.
       - groupName: gpu
         replicas: 0
@@ -73,3 +78,5 @@ spec:
                 securityContext: *container-security
                 resources:
                   limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
+                volumeMounts: *shm-mount
+            volumes: *shm

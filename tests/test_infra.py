@@ -100,3 +100,10 @@ def test_the_ray_job_can_scale_to_what_its_command_needs():
     assert train.device == "gpu"
     assert GROUPS["gpu"]["maxReplicas"] * int(limits["nvidia.com/gpu"]) >= train.workers
     assert f"ray=={CLUSTER['rayVersion']}" in (ROOT / "requirements.txt").read_text().split()
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_workers_have_shared_memory_for_their_loaders(group):
+    pod = GROUPS[group]["template"]["spec"]
+    mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
+    assert {"name": mounts["/dev/shm"], "emptyDir": {"medium": "Memory"}} in pod["volumes"]
