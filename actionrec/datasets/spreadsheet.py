@@ -8,9 +8,11 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
+from actionrec.datasets.folders import implied_group
+from actionrec.datasets.numbers import find_decimal_mark, parse_number, parse_seconds
 from actionrec.datasets.text import examples, read_text
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.store import files
@@ -20,32 +22,6 @@ COLUMNS = ("path", "label", "group", "split", *NUMERIC)
 HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"endseconds": "stop_seconds"}
 HEADER_WITHIN_ROWS = 50
 MAX_NUMBER = 1e7  # 115 days, in seconds; beyond it lie epoch times
-
-DECIMAL = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
-GROUPED = re.compile(r"[1-9]\d{0,2}([.,'’\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
-
-
-def parse_number(text: str, *, decimal_mark: str = ".") -> float:
-    """Read `1.5`, `1,5` or `1,234.5`. `decimal_mark` is the file's habit, which settles `1,234`."""
-    if grouped := GROUPED.fullmatch(text):
-        if not DECIMAL.fullmatch(text):
-            text = text.replace(grouped[1], "")
-        elif grouped[1] != decimal_mark:
-            whole, decimal = text.replace(grouped[1], ""), text.replace(grouped[1], decimal_mark)
-            raise ValueError(f"is ambiguous. Write {whole} or {decimal}")
-    if not DECIMAL.fullmatch(text):
-        raise ValueError("is not a number of zero or more. Write it like 12.5, or a time like 00:01:02.50")
-    return float(text.replace(",", "."))
-
-
-def parse_seconds(text: str, *, decimal_mark: str = ".") -> float:
-    """Read a number of seconds, `HH:MM:SS.ff` or `MM:SS.ff`."""
-    if not (clock := CLOCK.fullmatch(text)):
-        return parse_number(text, decimal_mark=decimal_mark)
-    whole = int(clock[1] or 0) * 3600 + int(clock[2]) * 60
-    # Rounded so that 00:01:00.14 is the very same float as 60.14.
-    return round(whole + float(clock[3].replace(",", ".")), 9)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -133,19 +109,10 @@ def _clip(row: dict[str, str], *, folder: str, decimal_mark: str, required: tupl
     if split and split not in SPLIT_NAMES:
         raise ValueError(unknown_name("split", row["split"], set(SPLIT_NAMES.values())))
     path = _resolve(row["path"], folder)
-    return Clip(
-        path, row.get("label", ""), row.get("group") or None, SPLIT_NAMES.get(split), start, stop, fps
-    )
-
-
-def _decimal_mark(rows: list[dict[str, str]], delimiter: str) -> str:
-    """The mark in the numbers that leave no doubt, or else the one that goes with the delimiter."""
-    cells = (row.get(column, "") for row in rows for column in NUMERIC)
-    plain = [cell for cell in cells if DECIMAL.fullmatch(cell) and not GROUPED.fullmatch(cell)]
-    for mark in ",.":
-        if any(mark in cell for cell in plain):
-            return mark
-    return "," if delimiter == ";" else "."
+    group = row.get("group") or None
+    if "group" not in row and not split:  # as in class folders, or cuts of one recording would be parted
+        group = implied_group(posixpath.splitext(posixpath.basename(path))[0])
+    return Clip(path, row.get("label", ""), group, SPLIT_NAMES.get(split), start, stop, fps)
 
 
 def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[Clip], list[str]]:
@@ -166,7 +133,8 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
             rows[number] = {column: cells[at] for column, at in columns.items() if at < len(cells)}
     if not rows:
         raise ValueError("there is a header but no rows. Add a row for each clip.")
-    mark = _decimal_mark(list(rows.values()), delimiter)
+    numeric = (row.get(column, "") for row in rows.values() for column in NUMERIC)
+    mark = find_decimal_mark(numeric) or ("," if delimiter == ";" else ".")
     clips = []
     for number, row in rows.items():
         try:
@@ -192,11 +160,17 @@ def read_csv(uri: str, *, required: tuple[str, ...] = ("path", "label")) -> Data
     notes = [f"These columns are not read: {examples(ignored, limit=8)}."] if ignored else []
     if len(clips) < len(rows):
         notes.append(f"Rows that repeat an earlier row are left out: {len(rows) - len(clips):,}.")
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())].append(
-            repr(label)
-        )
-    if alike := [" and ".join(spelt) for spelt in spellings.values() if len(spelt) > 1]:
+    if alike := _alike(labels):
         notes.append(f"These labels look alike, but are separate classes: {examples(alike)}.")
+    if alike := _alike(sorted({clip.group for clip in clips if clip.group})):
+        notes.append(f"These groups look alike, but may be put in different splits: {examples(alike)}.")
     return Dataset(clips, labels, notes=notes)
+
+
+def _alike(names: Iterable[str]) -> list[str]:
+    """The sets of names that differ only in case, spacing, a full stop or a number's leading zeros."""
+    spellings = defaultdict(list)
+    for name in names:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        spellings[re.sub(r"(?<![\d.,])0+(?=\d)", "", plain)].append(repr(name))
+    return [" and ".join(spelt) for spelt in spellings.values() if len(spelt) > 1]

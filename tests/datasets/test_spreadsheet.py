@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actionrec.datasets import Clip, list_inputs, read_dataset
-from actionrec.datasets.spreadsheet import parse_seconds
+from actionrec.datasets.numbers import parse_seconds
 from actionrec.errors import ActionrecError
 from actionrec.recipe.data import DataSettings
 
@@ -99,6 +99,19 @@ def test_what_is_left_out_or_looks_mistyped_is_noted(tmp_path):
     assert ignored.endswith("comment, column 4.")
     assert repeated.endswith("left out: 1.")
     assert "'Walk' and 'walk'" in alike
+
+
+def test_groups_that_look_alike_are_noted(tmp_path):
+    (note,) = read(tmp_path, "path,label,group\na,x,P07\nb,x,p7\nc,x,p70\nd,x,p700").notes
+    assert note.endswith("different splits: 'P07' and 'p7'.")
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "group"), [("fps", "", "Jump_g01"), ("group", "ann", "ann"), ("split", "test", None)]
+)
+def test_a_name_implies_its_group_unless_the_list_decides(tmp_path, column, value, group):
+    (clip,) = read(tmp_path, f"path,label,{column}\nv_Jump_g01_c02.avi,x,{value}").clips
+    assert clip.group == group
 
 
 def test_absolute_and_s3_paths_stay(tmp_path):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from actionrec.datasets.clips import Clip, Dataset, Split
+from actionrec.datasets.numbers import parse_seconds
 from actionrec.datasets.public.common import parse_lines, parse_table, unique
 from actionrec.datasets.public.rulstm import (
     FPS,
@@ -13,7 +14,6 @@ from actionrec.datasets.public.rulstm import (
     locate_recordings,
     read_subsets,
 )
-from actionrec.datasets.spreadsheet import parse_seconds
 from actionrec.datasets.tree import Tree
 from actionrec.recipe.data import DataSettings
 
