@@ -49,6 +49,7 @@ def add_background(dataset: Dataset) -> Dataset:
         dataset,
         clips=dataset.clips + added,
         labels=list(dict.fromkeys([*dataset.labels, BACKGROUND])),
+        score_whole_files=False,  # a file now holds two classes
         verbs=with_background(dataset.verbs),
         nouns=with_background(dataset.nouns),
     )

@@ -96,6 +96,14 @@ def test_a_partial_download_is_counted_and_a_damaged_list_names_its_line(miniatu
         read(root)
 
 
+def test_a_file_with_background_is_not_scored_as_one_action(tmp_path):
+    root = MINIATURES["kth"](tmp_path)
+    listing = root / "00sequences.txt"
+    listing.write_text(listing.read_text().replace("1-25, 26-50", "26-50"))
+    assert read(root).score_whole_files
+    assert not read(root, background=True).score_whole_files
+
+
 def test_kth_ranges_become_seconds_and_scenarios_subsets(miniatures):
     dataset = read(miniatures["kth"], scenario="d2")
 
