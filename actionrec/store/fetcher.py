@@ -15,6 +15,7 @@ from cachetools import LRUCache
 from actionrec.store.cache import CachedObject, blocks_of
 from actionrec.store.files import S3_REQUESTS
 from actionrec.store.ranged import RangedFile
+from actionrec.store.s3 import StorageError
 
 DATA_COLUMN = 3
 KNOWN_SHARDS = 1 << 16
@@ -23,7 +24,13 @@ KNOWN_SHARDS = 1 << 16
 class RemoteShard:
     def __init__(self, uri: str) -> None:
         self.object = CachedObject(uri)
-        footer = pq.read_metadata(self.open())
+        try:
+            footer = pq.read_metadata(self.open())
+        except StorageError:
+            raise
+        except (OSError, pa.ArrowInvalid):
+            self.object.forget()  # the damage may be in our copy, where it would outlast any repair
+            raise
         chunks = (footer.row_group(group).column(DATA_COLUMN) for group in range(footer.num_row_groups))
         extents = [(each.data_page_offset, each.total_compressed_size) for each in chunks]
         self._starts, self._sizes = (array("q", column) for column in zip(*extents, strict=True))

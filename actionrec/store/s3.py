@@ -233,7 +233,7 @@ def put(uri: str, data: bytes, *, replace: bool) -> bool:
 
 
 def delete(uri: str) -> None:
-    files, kind = system(split(uri)[0]), info(uri).type
+    kind, files = info(uri).type, system(split(uri)[0])
     remove = files.delete_dir if kind == fs.FileType.Directory else files.delete_file
     if kind != fs.FileType.NotFound:
         with suppress(FileNotFoundError):

@@ -155,6 +155,16 @@ def test_a_damaged_cache_gives_no_wrong_rows(shard):
     assert rows.take([0]) == data[:1]
 
 
+def test_a_damaged_footer_does_not_stay_in_the_cache(shard):
+    rows, data = shard
+    cache.CachedObject(rows.table.shard_uri(rows.runs[0].shard)).fetch(5)
+    (last,) = Path(cache.cache_folder()).glob("*-5")
+    last.write_bytes(bytes(last.stat().st_size))
+    with pytest.raises(ActionrecError, match="Cannot read the shard"):
+        rows.take([0])
+    assert rows.take([0]) == data[:1]
+
+
 def test_loader_processes_read_after_a_fork(shard):
     rows, data = shard
     rows.expect([0])
