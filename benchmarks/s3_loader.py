@@ -40,11 +40,11 @@ def run_round(data: str, local: str, remote: str, seed: int) -> dict[str, list[f
     ]
     for epoch, (name, workspace) in enumerate(epochs):
         hardware = Hardware(torch.device("cpu"), bf16=False)
-        feed = Feed(None, None, footage[workspace], recipe.used_inputs, hardware)
-        feed._encode = lambda view: view
+        loader = Feed(None, None, footage[workspace], recipe.used_inputs, hardware).batches
         plan = Plan((seed, epoch // 2), len(dataset.clips), recipe.train.batch_size)
         wall, cpu = time.perf_counter(), time.process_time()
-        clips = plan.batch_size * sum(1 for _ in feed.encoded(plan.batches(range(plan.steps_per_epoch))))
+        batches = loader.fetched_ahead(plan.batches(range(plan.steps_per_epoch)))
+        clips = sum(len(draws) for draws in batches if loader[draws])
         rates[name].append((clips / (time.perf_counter() - wall), clips / (time.process_time() - cpu)))
     return {
         name: [statistics.mean(clock) for clock in zip(*found, strict=True)] for name, found in rates.items()
