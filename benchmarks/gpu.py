@@ -43,6 +43,8 @@ from benchmarks import steps
 from tests.support import jobs
 
 SOURCES, STORED_STEPS = 32, 150
+EPOCH_BATCHES = 200
+"""Enough that those loaded ahead at an epoch's start are a small share of it."""
 
 
 class Mismatch(Exception):
@@ -116,21 +118,24 @@ def on(job: Job, device: torch.device) -> Job:
     )
 
 
-def weights_moved(job: Job) -> np.ndarray:
-    """How far training moves every parameter."""
+def weights_moved(job: Job) -> list[np.ndarray]:
+    """How far training moves every parameter, and every batch norm's statistics."""
     torch.manual_seed(job.recipe.seed)
     start = build_model(job.recipe.model, job.task)
     # Devices draw different masks from one seed.
     no_dropout = mock.patch("torch.nn.functional.dropout", lambda values, *_, **__: values)
     with no_dropout, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         trained = run_job(job, lambda history: None)
-    pairs = zip(trained.parameters(), start.parameters(), strict=True)
-    return torch.cat([(after.cpu() - before).flatten() for after, before in pairs]).numpy(force=True)
+    before = start.state_dict()
+    moves = {name: (after.cpu() - before[name]).flatten() for name, after in trained.state_dict().items()}
+    parameters = [moves.pop(name) for name, _ in start.named_parameters()]
+    return [torch.cat(each).numpy(force=True) for each in (parameters, [torch.ones(1), *moves.values()])]
 
 
-def one_step(name: str, device: torch.device) -> None:
-    """One step of each stage. Adam would enlarge rounding in the gradients that should be zero."""
-    settings = {"train.batch_size": 10, "train.optimizer": "sgd", "train.lr": 0.01, "train.weight_decay": 0}
+def two_steps(name: str, device: torch.device) -> None:
+    """Two steps of each stage, in parts of two sizes. Adam would enlarge the rounding of zero gradients."""
+    settings = {"epochs": 2, "batch_size": 10, "micro_batch": 4, "optimizer": "sgd", "weight_decay": 0}
+    settings = {f"train.{key}": value for key, value in settings.items()}
     if name == "anticipation":
         settings["model.encoder_dropout"] = 0
     with tempfile.TemporaryDirectory() as folder:
@@ -142,7 +147,8 @@ def one_step(name: str, device: torch.device) -> None:
         expect("largest difference of scores from the same weights", error, limit=1e-4)
         with single_rank(device):
             found = weights_moved(on(job, device))
-        expect("relative error of a data-parallel step", relative_error(found, expected), limit=1e-2)
+        for what, *pair in zip(("parameters", "statistics"), found, expected, strict=True):
+            expect(f"relative error of the change in {what}", relative_error(*pair), limit=1e-2)
 
 
 def resumed_run(name: str, device: torch.device) -> None:
@@ -199,8 +205,7 @@ def waiting(case: steps.Case, device: torch.device) -> None:
     batch = recipe.train.stage(case.stage).batch_size if on_gpu else 1
     stage = {f"train.stages.{case.stage}.epochs": 2, f"train.stages.{case.stage}.batch_size": batch}
     recipe = load_recipe(recipe, stage | {"train.device": "gpu" if on_gpu else "cpu"})
-    # Long enough that the batches loaded ahead at an epoch's start are a small share of it.
-    count, sources = (200 * min(batch, recipe.train.micro_batch), SOURCES) if on_gpu else (1, 1)
+    count, sources = (EPOCH_BATCHES * min(batch, recipe.train.micro_batch), SOURCES) if on_gpu else (1, 1)
     labels = [str(label) for label in range(case.task.classes)]
     dataset = Dataset([Clip(f"/{index}", labels[index % len(labels)]) for index in range(count)], labels)
     progress, hardware = Progress(), Hardware.find(recipe.train)
@@ -226,7 +231,7 @@ def sections(device: torch.device) -> Iterator[tuple[str, Callable[..., None], t
     yield "TV-L1 flow", flow, ()
     yield "Features extractor", features, ()
     for name in jobs.CASES:
-        yield f"{name}: scores and one step", one_step, (name,)
+        yield f"{name}: scores and two steps", two_steps, (name,)
         yield f"{name}: the loop in a process group", resumed_run, (name,)
     for case in steps.CASES.values():
         yield f"{case.recipe}: training from a store", waiting, (case,)

@@ -23,14 +23,11 @@ from torchvision.transforms import v2
 
 from actionrec.datasets import Clip, Dataset
 from actionrec.media.crops import IMAGENET_MEAN, IMAGENET_STD
-from actionrec.models.base import ActionModel, Task
 from actionrec.pipeline.ingest import fill_store
 from actionrec.pipeline.video import read_video
 from actionrec.pipeline.workspace import Workspace
 from actionrec.recipe import Recipe, load_recipe
-from actionrec.recipe.section import Section
-from actionrec.training.feed import Feed
-from actionrec.training.hardware import Hardware
+from actionrec.training.loader import Loader
 from actionrec.training.samples import Plan
 
 BATCH, SECONDS = 4, 3
@@ -76,9 +73,10 @@ def clips_per_second(batches: Iterable) -> float:
 def ours(paths: list[Path], recipe: Recipe, workspace: Path) -> float:
     with Workspace(workspace) as space:
         footage = fill_store(space, Dataset([Clip(str(path), "") for path in paths], []), recipe).footage
-    nothing = ActionModel(Section(), Task({}, 0))
-    feed = Feed(nothing, None, footage, recipe.inputs, Hardware(torch.device("cpu"), bf16=False))
-    return clips_per_second(feed.encoded(Plan((0,), len(footage), BATCH).batches(range(10**9))))
+    loader = Loader(footage, recipe.inputs, torch.device("cpu"))
+    return clips_per_second(
+        loader.load_each(Plan((0,), len(footage), BATCH).batches(range(10**9)), processes=0)
+    )
 
 
 def peer(paths: list[Path], recipe: Recipe) -> float:

@@ -26,8 +26,7 @@ def run_round(data: str, local: str, remote: str, seed: int) -> dict[str, list[f
     from actionrec.pipeline.ingest import fill_store, read_data
     from actionrec.pipeline.workspace import Workspace
     from actionrec.recipe import load_recipe
-    from actionrec.training.feed import Feed
-    from actionrec.training.hardware import Hardware
+    from actionrec.training.loader import Loader
     from actionrec.training.samples import Plan
 
     recipe, rates = load_recipe(*RECIPE), defaultdict(list)
@@ -39,12 +38,11 @@ def run_round(data: str, local: str, remote: str, seed: int) -> dict[str, list[f
         *[("local", local), ("S3, cached", remote)] * 4,
     ]
     for epoch, (name, workspace) in enumerate(epochs):
-        hardware = Hardware(torch.device("cpu"), bf16=False)
-        loader = Feed(None, None, footage[workspace], recipe.used_inputs, hardware).batches
+        loader = Loader(footage[workspace], recipe.used_inputs, torch.device("cpu"))
         plan = Plan((seed, epoch // 2), len(dataset.clips), recipe.train.batch_size)
         wall, cpu = time.perf_counter(), time.process_time()
         batches = loader.fetched_ahead(plan.batches(range(plan.steps_per_epoch)))
-        clips = sum(len(draws) for draws in batches if loader[draws])
+        clips = sum(len(draws) for draws in batches if [loader.view(draw) for draw in draws])
         rates[name].append((clips / (time.perf_counter() - wall), clips / (time.process_time() - cpu)))
     return {
         name: [statistics.mean(clock) for clock in zip(*found, strict=True)] for name, found in rates.items()

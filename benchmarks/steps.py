@@ -8,6 +8,7 @@ optimiser and memory layout. Ours is the training loop's step. Both start from a
 
 import argparse
 import copy
+import itertools
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,13 +19,16 @@ from torch.nn import functional as F
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.catalog import build_model
 from actionrec.recipe import load_recipe
+from actionrec.training.feed import Feed
 from actionrec.training.hardware import Hardware
-from actionrec.training.optimiser import make_optimiser
+from actionrec.training.step import Step
 from tests.support.literal_anticipation import literal_anticipation
 from tests.support.literal_convlstm import literal_convlstm
 from tests.support.literal_lsta import literal_lsta
 from tests.support.literal_resnet3d import literal_resnet3d
 from tests.support.literal_sttformer import literal_sttformer
+
+LR = 1e-6
 
 
 class Case(NamedTuple):
@@ -80,8 +84,8 @@ def best_seconds(step: Callable[[], None], device: torch.device, *, repeats: int
     return min(times[1:])
 
 
-def time_steps(case: Case, device: torch.device, *, batch: int | None) -> tuple[int, float, float, float]:
-    """The batch size, and the seconds of the literal step, ours in float32 and ours in bf16."""
+def make_steps(case: Case, device: torch.device, *, batch: int | None) -> tuple[int, dict[str, Callable]]:
+    """The batch size, and what sets up the literal step, ours in float32 and ours in bf16."""
     recipe = load_recipe(case.recipe)
     settings, on_gpu = recipe.train.stage(case.stage), device.type == "cuda"
     batch = batch or (min(settings.batch_size, recipe.train.micro_batch) if on_gpu else case.cpu_batch)
@@ -90,25 +94,18 @@ def time_steps(case: Case, device: torch.device, *, batch: int | None) -> tuple[
     inputs = {name: torch.randn(batch, *spec.shape, device=device) for name, spec in case.task.inputs.items()}
     targets = torch.randint(case.task.classes, (batch,), device=device)
 
-    def seconds(forward: Callable[[], torch.Tensor], optimiser: torch.optim.Optimizer) -> float:
-        def step() -> None:
-            logits = forward().float().reshape(batch, -1, case.task.classes)
-            F.cross_entropy(logits.flatten(0, 1), targets.repeat_interleave(logits.shape[1])).backward()
-            optimiser.step()
-            optimiser.zero_grad()
-
-        for group in optimiser.param_groups:
-            group["lr"] = 1e-6
-        return best_seconds(step, device, repeats=10 if on_gpu else 2)
-
     plain = copy.deepcopy(model)
     for parameter in plain.parameters():
         parameter.data = parameter.data.contiguous()
     trained = [parameter for parameter in plain.parameters() if parameter.requires_grad]
-    optimiser = (
-        torch.optim.SGD(trained, momentum=0.9) if settings.optimizer == "sgd" else torch.optim.Adam(trained)
-    )
-    literal = seconds(lambda: case.literal(plain, inputs, case.stage), optimiser)
+    sgd = settings.optimizer == "sgd"
+    optimiser = torch.optim.SGD(trained, LR, momentum=0.9) if sgd else torch.optim.Adam(trained, LR)
+
+    def literal() -> None:
+        logits = case.literal(plain, inputs, case.stage).reshape(batch, -1, case.task.classes)
+        F.cross_entropy(logits.flatten(0, 1), targets.repeat_interleave(logits.shape[1])).backward()
+        optimiser.step()
+        optimiser.zero_grad()
 
     # The loader delivers pictures with their channels last in memory.
     loaded = {
@@ -116,23 +113,28 @@ def time_steps(case: Case, device: torch.device, *, batch: int | None) -> tuple[
         for name, x in inputs.items()
     }
 
-    def ours(hardware: Hardware) -> float:
-        def forward() -> torch.Tensor:
-            with hardware.autocast():
-                with torch.no_grad():
-                    encoded = model.encode(loaded, case.stage)
-                return model.classify(encoded, case.stage)
+    def ours(hardware: Hardware) -> Callable[[], object]:
+        feed = Feed(model, case.stage, [], {}, hardware)
+        encoded = map(feed.encode, itertools.repeat(loaded))
+        step = Step(model, case.stage, settings, hardware, examples=itertools.islice(encoded, 1))
+        return lambda: step(encoded, [targets], clips=batch, lr_factor=LR / settings.lr)
 
-        return seconds(forward, make_optimiser(model.stages()[case.stage], settings))
-
-    return batch, literal, ours(Hardware(device, bf16=False)), ours(Hardware(device, bf16=True))
+    return batch, {
+        "literal": lambda: literal,
+        "float32": lambda: ours(Hardware(device, bf16=False)),
+        "bf16": lambda: ours(Hardware(device, bf16=True)),
+    }
 
 
 def compare_steps(device: str, *, batch: int | None = None, only: str | None = None) -> None:
     print(f"Seconds a step on {device}, {torch.get_num_threads()} threads")
     print(f"{'model':<14}{'batch':>6}{'literal':>9}{'float32':>9}{'bf16':>9}{'ratio':>8}{'in float32':>12}")
     for name in [only] if only else CASES:
-        size, literal, exact, fast = time_steps(CASES[name], torch.device(device), batch=batch)
+        size, makers = make_steps(CASES[name], torch.device(device), batch=batch)
+        repeats = 10 if device == "cuda" else 2
+        literal, exact, fast = (
+            best_seconds(m(), torch.device(device), repeats=repeats) for m in makers.values()
+        )
         ratios = f"{literal / fast:>7.2f}×{literal / exact:>11.2f}×"
         print(f"{name:<14}{size:>6}{literal:>9.3f}{exact:>9.3f}{fast:>9.3f}{ratios}", flush=True)
 

@@ -1,5 +1,6 @@
 """Stored JPEGs to a model's input: one crop, flip and brightness for all of a clip's pictures."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from actionrec.recipe.inputs import Flow, Frames, Image
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 GREY_MEAN, GREY_STD = 0.449, 0.226
 CORNER_SCALES = (1, 0.875, 0.75, 0.65625)
+
+Stacks = Sequence[Sequence[bytes]]
+"""The JPEGs of each step."""
 
 
 class PictureView(NamedTuple):
@@ -32,6 +36,24 @@ class Box(NamedTuple):
     height: int
     width: int
 
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+
+class Framing(NamedTuple):
+    """What is done to all of a clip's pictures."""
+
+    box: Box
+    flip: bool
+    brightness: float
+    gain: np.ndarray
+    offset: np.ndarray
+
+    def needs_averaging(self, image: Image) -> bool:
+        """Bilinear sampling skips pixels when it shrinks by more than two."""
+        return self.box.height > 2 * image.shape[0]
+
 
 def channels_of(pictures: Frames | Flow, image: Image, *, stack: int) -> int:
     return 2 * stack if isinstance(pictures, Flow) else 1 if image.grey else 3
@@ -39,56 +61,58 @@ def channels_of(pictures: Frames | Flow, image: Image, *, stack: int) -> int:
 
 def normalised(pixels: Any, gain: Any, offset: Any) -> Any:
     """The tensors of a `PictureView` as (..., C, H, W) floats, with channels last in memory."""
+    # Repeated along a row, they give the loops a length that vectorises, which three channels do not.
+    gain, offset = (each.expand(*each.shape[:-2], *pixels.shape[-2:]).contiguous() for each in (gain, offset))
     return pixels.float().mul_(gain).add_(offset).movedim(-1, -3)
 
 
 def picture_view(
-    stacks: Sequence[Sequence[bytes]],
-    pictures: Frames | Flow,
-    image: Image,
-    *,
-    rng: np.random.Generator | None,
+    stacks: Stacks, pictures: Frames | Flow, image: Image, *, rng: np.random.Generator | None
 ) -> PictureView:
     """Decode T steps, each one frame or a stack of flow fields. `rng=None` gives the test view."""
+    framing = choose_framing(stacks, pictures, image, rng)
+    height, width = image.shape
+    interpolation = cv2.INTER_AREA if framing.needs_averaging(image) else cv2.INTER_LINEAR
+
+    def crop(picture: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        out = cv2.resize(picture[framing.box.slices], (width, height), out, interpolation=interpolation)
+        return cv2.flip(out, 1, out) if framing.flip else out
+
+    pixels = np.empty((len(stacks), height, width, framing.gain.size), np.uint8)
+    if isinstance(pictures, Flow):
+        crop_planes = functools.cache(lambda data: [crop(plane) for plane in decode_planes(data)])
+        for stack, out in zip(stacks, pixels, strict=True):
+            cv2.merge([plane for data in stack for plane in crop_planes(data)], out)
+    else:
+        colours = "GRAY" if image.grey else "RGB"
+        for (data,), out in zip(stacks, pixels, strict=True):
+            crop(simplejpeg.decode_jpeg(data, colorspace=colours, fastdct=True, fastupsample=True), out)
+    if framing.brightness != 1:
+        rows = pixels.reshape(len(stacks), -1)
+        cv2.convertScaleAbs(rows, rows, alpha=framing.brightness)
+    return PictureView(pixels, framing.gain, framing.offset)
+
+
+def choose_framing(
+    stacks: Stacks, pictures: Frames | Flow, image: Image, rng: np.random.Generator | None
+) -> Framing:
     is_flow = isinstance(pictures, Flow)
     height, width = simplejpeg.decode_jpeg_header(stacks[0][0])[:2]
     box = choose_box((height // 2 if is_flow else height, width), image, rng)
     flip = rng is not None and image.flip and rng.random() < 0.5
     channels = channels_of(pictures, image, stack=len(stacks[0]))
-    out_height, out_width = image.shape
-    # Bilinear sampling skips pixels when it shrinks by more than two.
-    interpolation = cv2.INTER_AREA if box.height > 2 * out_height else cv2.INTER_LINEAR
-
-    def crop(picture: np.ndarray) -> np.ndarray:
-        inside = picture[box.top : box.top + box.height, box.left : box.left + box.width]
-        resized = cv2.resize(inside, (out_width, out_height), interpolation=interpolation)
-        return cv2.flip(resized, 1) if flip else resized
-
-    def decode(data: bytes) -> list[np.ndarray]:
-        if is_flow:
-            return [crop(plane) for plane in decode_planes(data)]
-        colours = "GRAY" if image.grey else "RGB"
-        return [crop(simplejpeg.decode_jpeg(data, colorspace=colours, fastdct=True, fastupsample=True))]
-
-    decoded = {data: decode(data) for data in {data for stack in stacks for data in stack}}
-    pixels = np.empty((len(stacks), out_height, out_width, channels), np.uint8)
-    for step, stack in enumerate(stacks):
-        planes = [plane for data in stack for plane in decoded[data]]
-        pixels[step] = (cv2.merge(planes) if is_flow else planes[0]).reshape(pixels.shape[1:])
-
-    scale, zero = np.ones(channels), 0
+    scale, zero, brightness = np.ones(channels), 0, 1.0
     if is_flow:
         # A displacement grows with the picture, and mirroring reverses x.
-        scale = np.tile([out_width / box.width * (-1 if flip else 1), out_height / box.height], channels // 2)
-        zero = FLOW_ZERO
+        growth = [image.shape[1] / box.width * (-1 if flip else 1), image.shape[0] / box.height]
+        scale, zero = np.tile(growth, channels // 2), FLOW_ZERO
     elif rng is not None and image.brightness:
-        factor = rng.uniform(1 - image.brightness, 1 + image.brightness)
-        pixels[:] = cv2.convertScaleAbs(pixels.reshape(len(stacks), -1), alpha=factor).reshape(pixels.shape)
+        brightness = rng.uniform(1 - image.brightness, 1 + image.brightness)
     colour = channels == 3
     mean = np.resize(image.mean or (IMAGENET_MEAN if colour else zero / 255 or GREY_MEAN), channels)
     std = np.resize(image.std or (IMAGENET_STD if colour else GREY_STD), channels)
     gain, offset = scale / 255 / std, ((1 - scale) * zero / 255 - mean) / std
-    return PictureView(pixels, *(each.astype(np.float32).reshape(1, 1, 1, -1) for each in (gain, offset)))
+    return Framing(box, flip, brightness, *np.array([gain, offset], np.float32).reshape(2, 1, 1, 1, -1))
 
 
 def choose_box(size: tuple[int, int], image: Image, rng: np.random.Generator | None) -> Box:

@@ -81,7 +81,7 @@ class Encoder(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         options = self.options
         if options.positional_encoding:
-            x = x + sinusoids(*x.shape[1:]).to(x, non_blocking=True)
+            x = x + sinusoids(x.shape[1], x.shape[2], x.device).to(x)
         projected = self.queries_keys_values(self.norm(x)).unflatten(2, (3, options.heads, -1))
         queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # each (B, heads, T, head width)
         attended = F.scaled_dot_product_attention(
@@ -168,6 +168,7 @@ class Anticipation(ActionModel):
 
     Options = AnticipationOptions
     stage_names = ("fusion",)
+    replayable = True
 
     def __init__(self, options: AnticipationOptions, task: Task) -> None:
         super().__init__(options, task)

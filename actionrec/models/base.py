@@ -72,6 +72,9 @@ class ActionModel(nn.Module):
     stepwise: ClassVar[bool] = False
     """Whether `encode(inputs, None)` treats each input, and each of its time steps, on its own, giving
     (B, T, ...) tensors. Timelines then encode a frame once for all the windows that share it."""
+    replayable: ClassVar[bool] = False
+    """Whether `classify`, in training, runs the same operations on any batch of one shape, and copies
+    nothing to or from the host. A GPU then replays it as a CUDA graph."""
 
     def __init__(self, options: Section, task: Task) -> None:
         super().__init__()

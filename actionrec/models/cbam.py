@@ -22,9 +22,11 @@ class ChannelGate(nn.Module):
         self.last = nn.Linear(self.squeeze.out_features, channels)
 
     def forward(self, slices: Tensor) -> Tensor:
-        # Pooling kernels are several times faster than `mean` and `amax` here, backwards above all.
-        pools = (F.avg_pool2d, F.max_pool2d) if self.max_weight else (F.avg_pool2d,)
-        pooled = torch.stack([pool(slices, slices.shape[2:]).flatten(1) for pool in pools])
+        # `mean` divides its gradient at full size, and `amax` is several times slower than pooling.
+        pools = [slices.sum(dim=(2, 3)) / slices[0, 0].numel()]
+        if self.max_weight:
+            pools.append(F.max_pool2d(slices, slices.shape[2:]).flatten(1))
+        pooled = torch.stack(pools)
         scores = self.last(self.squeeze(pooled).relu())
         total = scores[0] + self.max_weight * scores[1] if self.max_weight else scores[0]
         return total.sigmoid()[:, :, None, None]
@@ -37,10 +39,13 @@ class SpatialGate(nn.Module):
         self.last = nn.Conv2d(1 + with_max, 1, 7, padding=3, bias=False)
 
     def forward(self, slices: Tensor) -> Tensor:
-        pooled = slices.sum(dim=1, keepdim=True) / slices.shape[1]  # `mean` divides its gradient at full size
+        pooled = slices.sum(dim=1, keepdim=True) / slices.shape[1]
         if self.with_max:
             pooled = torch.cat([pooled, slices.max(dim=1, keepdim=True).values], dim=1)
-        return self.last(pooled).sigmoid()
+        # Convolutions are slow on so few channels, so each slice becomes a group of one wide picture.
+        kernels = self.last.weight.expand(len(pooled), -1, -1, -1)
+        scores = F.conv2d(pooled.flatten(0, 1)[None], kernels, padding=3, groups=len(pooled))
+        return scores.transpose(0, 1).sigmoid()
 
 
 class CBAM(nn.Module):

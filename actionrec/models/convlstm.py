@@ -68,6 +68,7 @@ class DifferentialLayer(nn.Module):
 
 class ConvLSTM(ActionModel):
     Options = ConvLSTMOptions
+    replayable = True
 
     def __init__(self, options: ConvLSTMOptions, task: Task) -> None:
         super().__init__(options, task)

@@ -5,6 +5,7 @@ channels, and every operation allocates. Here each gate is one block of memory t
 and the gradients of the weights are taken once for the whole sequence. Gates are i, f, o, g.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -14,20 +15,18 @@ from torch.nn.grad import conv2d_weight
 
 from actionrec.models.sequences import as_images
 
-DIFFERENCES = ((1, 0, 0), (1, -1, 0), (1, -2, 1))
-"""Row n holds the nth difference's coefficients of the memories at t, t − 1 and t − 2."""
-
 
 def differential_recurrence(driven: Tensor, kernel: Tensor, peepholes: Tensor) -> Tensor:
     """Hidden states (T, B, C, H, W), given the input's share of the gates, (T, B, 4C, H, W).
 
     `kernel` convolves the hidden state, and `peepholes` (orders, 3, C) weigh the differences for i, f and o.
     """
-    orders = len(peepholes)
     with torch.autocast(driven.device.type, enabled=False):
         # A weighted sum of differences is a weighted sum of past memories, so no difference is ever formed.
-        differences = torch.tensor(DIFFERENCES).to(peepholes, non_blocking=True)
-        taps = torch.einsum("nl,ngc->lgc", differences[:orders, :orders], peepholes)
+        # The nth difference weighs the memory of `lag` steps ago by (−1)^lag · (n choose lag).
+        orders = range(len(peepholes))
+        weighed = [[(-1) ** lag * math.comb(n, lag) * peepholes[n] for n in orders] for lag in orders]
+        taps = torch.stack([torch.stack(terms).sum(dim=0) for terms in weighed])
         # Repeating the weights along a row gives the elementwise loops a length that vectorises.
         taps = taps[:, :, None, None, None].repeat(1, 1, 1, 1, driven.shape[-1], 1).to(driven.dtype)
         return _Recurrence.apply(driven, kernel, taps)

@@ -174,6 +174,7 @@ class LSTA(ActionModel):
     Options = LSTAOptions
     stage_names = ("rgb_cell", "rgb_finetune", "flow_verbs", "flow_actions", "fusion")
     stepwise = True
+    replayable = True
 
     def __init__(self, options: LSTAOptions, task: Task) -> None:
         super().__init__(options, task)

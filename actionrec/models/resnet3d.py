@@ -15,7 +15,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models.backbones import create_backbone
 from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
-from actionrec.models.resnet3d_blocks import Block, Conv3d, amplify_norm, amplify_stage
+from actionrec.models.resnet3d_blocks import Block, Conv3d, MaxPool3d, amplify_norm, amplify_stage
 from actionrec.models.sequences import run_lstm, unsuitable_inputs
 from actionrec.recipe.section import Section
 
@@ -73,6 +73,7 @@ class TemporalHead(nn.Module):
 
 class ResNet3D(ActionModel):
     Options = ResNet3DOptions
+    replayable = True
 
     def __init__(self, options: ResNet3DOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -84,7 +85,7 @@ class ResNet3D(ActionModel):
         self.conv1 = Conv3d(3, channels, options.stem_kernel, stride=(1, 2, 2))
         self.bn1 = nn.BatchNorm3d(channels)
         self.stem_cbam = self._cbam(channels, "ends")
-        self.pool = nn.MaxPool3d(3, stride=2, padding=1)
+        self.pool = MaxPool3d(3, stride=2, padding=1)
         for index, count in enumerate(BLOCKS[options.depth]):
             width = options.width << index
             out = width * (4 if options.depth >= 50 else 1)

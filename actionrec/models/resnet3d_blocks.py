@@ -33,6 +33,14 @@ class Conv3d(nn.Conv3d):
         return super().forward(clip)
 
 
+class MaxPool3d(nn.MaxPool3d):
+    """Autocast on a CPU would widen the network's largest tensor to float32, which a maximum cannot use."""
+
+    def forward(self, clip: Tensor) -> Tensor:
+        with torch.autocast(clip.device.type, enabled=False):
+            return super().forward(clip)
+
+
 class Block(nn.Module):
     """A basic block, or a bottleneck if `out` exceeds `width`. `cbam` acts before the shortcut is added."""
 

@@ -223,6 +223,8 @@ class STTFormer(ActionModel):
 
     Options = STTFormerOptions
     stage_names = get_args(Modality)
+    replayable = True
+    parents: Tensor
 
     def __init__(self, options: STTFormerOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -232,7 +234,8 @@ class STTFormer(ActionModel):
         joints, coordinates = spec.shape[2:]
         self.weights: dict[str, float] = {name: weight for name, weight in options.streams.items() if weight}
         if options.bones or options.layout != "auto" or any("bone" in name for name in self.weights):
-            self.parents = find_parents(joints, layout=options.layout, bones=options.bones)
+            parents = find_parents(joints, layout=options.layout, bones=options.bones)
+            self.register_buffer("parents", torch.tensor(parents), persistent=False)
         self.streams = nn.ModuleDict()
         for name in self.weights:
             self.streams[name] = Stream(options, joints=joints, coordinates=coordinates, classes=task.classes)

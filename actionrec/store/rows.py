@@ -2,12 +2,14 @@
 
 import bisect
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -69,7 +71,7 @@ class StoredRows:
 
     def take(self, steps: Sequence[int]) -> list[Row]:
         places = self._places(steps)
-        groups: dict[tuple[str, int], pa.Array] = {}
+        groups: dict[tuple[str, int], Any] = {}
         read = _read_group if self.table.holds_pictures else _read_arrays
         for shard, wanted in _by_shard(places).items():
             uri = self.table.shard_uri(shard)
@@ -79,9 +81,7 @@ class StoredRows:
                 groups |= {(shard, group): read(uri, group) for group in wanted}
         if self.table.holds_pictures:
             return [groups[shard, group][row].as_py() for shard, group, row in places]
-        return [
-            groups[shard, group][row].values.to_numpy().reshape(self.shape) for shard, group, row in places
-        ]
+        return [groups[shard, group][row].reshape(self.shape) for shard, group, row in places]
 
     def _places(self, steps: Sequence[int]) -> list[Place]:
         places, per_group = [], self.table.rows_per_group
@@ -117,7 +117,11 @@ def _read_group(uri: str, group: int) -> pa.Array:
     return reader.read_row_group(group, column_indices=[DATA_COLUMN], use_threads=False).column(0).chunk(0)
 
 
-_read_arrays = functools.lru_cache(KEPT_ARRAY_GROUPS)(_read_group)
+@functools.lru_cache(KEPT_ARRAY_GROUPS)
+def _read_arrays(uri: str, group: int) -> list[np.ndarray]:
+    rows = _read_group(uri, group)
+    values, offsets = rows.values.to_numpy(), rows.offsets.to_numpy().tolist()
+    return [values[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
 @contextmanager

@@ -1,60 +1,27 @@
 """Loads samples from the store and runs the layers that a stage leaves frozen."""
 
-import time
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import torch
-from torch.utils import data
 
 from actionrec.models.base import ActionModel, Inputs
 from actionrec.recipe.inputs import Input
 from actionrec.sampling.batches import collate, to_inputs
-from actionrec.sampling.views import Footage, View
-from actionrec.store import files
-from actionrec.store.rows import StoredRows
+from actionrec.sampling.views import Footage
 from actionrec.training.hardware import Hardware
+from actionrec.training.loader import Loader
 from actionrec.training.samples import Draw
+from actionrec.training.stopwatch import Stopwatch
 
 T = TypeVar("T")
 MAX_KEPT_BYTES = 4 << 30
-DRAWS_AHEAD = 64
-"""How far fetching from S3 runs ahead of loading."""
+KEPT_SHARE_OF_GPU = 6
+"""A GPU keeps up to a sixth of its memory of training samples, and as much again for validation."""
 
 
 def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-class _Batches(data.Dataset[View]):
-    def __init__(self, footage: list[Footage], inputs: Mapping[str, Input]) -> None:
-        self.footage, self.inputs = footage, inputs
-
-    def __getitem__(self, draws: Sequence[Draw]) -> View:
-        return collate([self.footage[d.clip].view(self.inputs, seed=d.seed, number=d.number) for d in draws])
-
-    def fetched_ahead(self, batches: Iterable[Sequence[Draw]]) -> Iterator[Sequence[Draw]]:
-        """The same batches. Their rows reach the disk cache, which loader processes share, before they do."""
-        waiting: deque[Sequence[Draw]] = deque()
-        for batch in batches:
-            for draw in batch:
-                self._expect(draw)
-            waiting.append(batch)
-            if (len(waiting) - 1) * len(batch) >= DRAWS_AHEAD:
-                yield waiting.popleft()
-        yield from waiting
-
-    def _expect(self, draw: Draw) -> None:
-        footage = self.footage[draw.clip]
-        for name, spec in self.inputs.items():
-            rows = footage.rows[name]
-            if isinstance(rows, StoredRows) and files.is_remote(rows.table.uri):
-                rows.expect(footage.steps(name, spec, seed=draw.seed, number=draw.number).ravel().tolist())
-
-
-def _as_it_is(batch: View) -> View:
-    return batch
 
 
 class Feed:
@@ -67,52 +34,49 @@ class Feed:
         hardware: Hardware,
     ) -> None:
         self.model, self.stage, self.hardware = model, stage, hardware
-        self.batches = _Batches(footage, inputs)
-        self.waited_seconds = 0.0
+        self.loader = Loader(footage, inputs, hardware.device)
+        self.waiting = Stopwatch(hardware.device)
         self._kept: dict[Draw, Inputs] = {}
 
     def test_draws(self) -> list[Draw]:
-        counts = (each.count_views(self.batches.inputs) for each in self.batches.footage)
+        counts = (each.count_views(self.loader.inputs) for each in self.loader.footage)
         return [Draw(clip, None, number) for clip, count in enumerate(counts) for number in range(count)]
 
     def keep(self, draws: Sequence[Draw], *, batch_size: int) -> None:
         """Encode these once, shared among the ranks, unless they would take too much memory."""
-        (first,) = self.encoded([draws[:1]])
-        if sum(tensor.nbytes for tensor in first.values()) * len(draws) > MAX_KEPT_BYTES:
+        if sum(tensor.nbytes for tensor in self.encode_now(draws[:1]).values()) * len(draws) > self._room():
             return
         batches = in_batches(draws[self.hardware.rank :: self.hardware.ranks], batch_size)
         mine = [{name: t.cpu() for name, t in encoded.items()} for encoded in self.encoded(batches)]
         for shard in self.hardware.gather(list(zip(batches, mine, strict=True))):
-            for batch, encoded in shard:
+            for batch, on_host in shard:
+                encoded = to_inputs(on_host, self.hardware.device)
                 for row, draw in enumerate(batch):
                     self._kept[draw] = {name: tensor[row] for name, tensor in encoded.items()}
 
-    def encoded(self, batches: Iterable[Sequence[Draw]]) -> Iterator[Inputs]:
-        if self._kept:
-            for batch in batches:
-                yield to_inputs(collate([self._kept[draw] for draw in batch]), self.hardware.device)
-            return
-        loader = data.DataLoader(
-            self.batches,
-            batch_size=None,
-            sampler=self.batches.fetched_ahead(batches),
-            collate_fn=_as_it_is,  # type: ignore[arg-type]
-            num_workers=self.hardware.loader_processes,
-            pin_memory=self.hardware.device.type == "cuda",
-            generator=torch.Generator(),  # or starting it would draw from the seeded generator of the step
-        )
-        asked = time.perf_counter()
-        for view in loader:
-            self.waited_seconds += time.perf_counter() - asked
-            yield self._encode(view)
-            asked = time.perf_counter()
+    def _room(self) -> int:
+        """For what is kept. Every rank must find the same, since they share the work."""
+        if self.hardware.device.type == "cpu":
+            return MAX_KEPT_BYTES
+        memory = torch.cuda.get_device_properties(self.hardware.device).total_memory
+        return min(self.hardware.gather(memory)) // KEPT_SHARE_OF_GPU
 
-    def _encode(self, view: View) -> Inputs:
+    def encoded(self, batches: Iterable[Sequence[Draw]]) -> Iterator[Inputs]:
+        """No batch may be larger than the first."""
+        if self._kept:
+            return self.waiting.time_each(collate([self._kept[draw] for draw in batch]) for batch in batches)
+        loaded = self.loader.load_each(batches, processes=self.hardware.loader_processes)
+        return map(self.encode, self.waiting.time_each(loaded))
+
+    def encode_now(self, draws: Sequence[Draw]) -> Inputs:
+        return self.encode(self.loader.load(draws))
+
+    def encode(self, inputs: Inputs) -> Inputs:
         learning = [module for module in self.model.modules() if module.training]
         for module in learning:
             module.training = False
         with torch.no_grad(), self.hardware.autocast():
-            encoded = self.model.encode(to_inputs(view, self.hardware.device), self.stage)
+            encoded = self.model.encode(inputs, self.stage)
         for module in learning:
             module.training = True
         return encoded

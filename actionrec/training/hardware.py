@@ -42,10 +42,12 @@ class Hardware:
     def loader_processes(self) -> int:
         """On a CPU the model needs the cores, and a small machine has none to spare."""
         cores = torch.get_num_threads()
-        return min(12, cores - 1) if self.device.type == "cuda" else cores // 8
+        return min(16, cores - 1) if self.device.type == "cuda" else cores // 8
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+        # A CUDA graph must convert the weights at each replay, so it can keep no converted copy.
+        keep = self.device.type == "cpu"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=keep)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

@@ -1,15 +1,12 @@
 """The one training loop: a stage of any model, on one rank or many."""
 
-import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from actionrec.errors import ActionrecError
 from actionrec.models.base import ActionModel, Inputs
@@ -18,24 +15,14 @@ from actionrec.training.checkpoints import Checkpoints, Progress, Record
 from actionrec.training.feed import Feed, in_batches
 from actionrec.training.hardware import Hardware
 from actionrec.training.metrics import summarize
-from actionrec.training.optimiser import lr_factor, make_optimiser
+from actionrec.training.optimiser import lr_factor
 from actionrec.training.samples import Draw, Plan, Samples
 from actionrec.training.scoring import predictions_of, score_clips, scoring_batch
+from actionrec.training.step import Step
 
 Report = Callable[[list[Record]], None]
 """Called on rank 0 after each epoch, with every epoch so far."""
 VALIDATION_METRICS = ("loss", "top1", "top5", "mean_top5_recall")
-
-
-class _Trained(nn.Module):
-    """The part of a model that a stage trains, as the `forward` that DDP needs."""
-
-    def __init__(self, model: ActionModel, stage: str) -> None:
-        super().__init__()
-        self.model, self.stage = model, stage
-
-    def forward(self, encoded: Inputs) -> Tensor:
-        return self.model.classify(encoded, self.stage)
 
 
 class StageLoop:
@@ -59,18 +46,18 @@ class StageLoop:
         place = {label: index for index, label in enumerate(train.dataset.labels)}
         self.targets = torch.tensor([place[clip.label] for clip in train.dataset.clips])
         seed = (recipe.seed, list(model.stages()).index(name))
-        self.plan = Plan(seed, len(train), min(settings.batch_size, len(train)), settings.cached_views)
+        # A history is not augmented, so it need be loaded only once.
+        views = 1 if all(spec.sample.mode == "history" for spec in inputs.values()) else settings.cached_views
+        self.plan = Plan(seed, len(train), min(settings.batch_size, len(train)), views)
 
-        model.train_stage(name)
-        self.optimiser = make_optimiser(stage, settings)
-        self.trained: nn.Module = _Trained(model, name)
-        if hardware.has_peers:
-            self.trained = DistributedDataParallel(self.trained, broadcast_buffers=False)
+        parts = {len(part): part for part in self._my_parts(next(self.plan.batches(range(1))))}
+        examples = map(self.train_feed.encode_now, parts.values())
+        self.learn = Step(model, name, settings, hardware, examples=examples)
 
     def run(self, progress: Progress, checkpoints: Checkpoints, report: Report) -> None:
         """Train from `progress` to the end of the stage, and leave the model at its selected epoch."""
         if progress.optimiser:
-            self.optimiser.load_state_dict(progress.optimiser)
+            self.learn.optimiser.load_state_dict(progress.optimiser)
         per_epoch = self.plan.steps_per_epoch
         steps = range(progress.step, self.settings.epochs * per_epoch)
         if steps and self.plan.views:
@@ -93,7 +80,7 @@ class StageLoop:
                 totals, began = torch.zeros_like(totals), time.perf_counter()
             if self.hardware.rank == 0 and checkpoints.due:
                 self._check_finite(list(self.model.state_dict().values()))
-                progress.optimiser = self.optimiser.state_dict()
+                progress.optimiser = self.learn.optimiser.state_dict()
                 checkpoints.save(self.model, progress)
         self._check_finite(list(self.model.state_dict().values()))
         if progress.best_weights:
@@ -105,7 +92,7 @@ class StageLoop:
         self.train_feed.keep(draws, batch_size=size)
         if self.val:
             self.val_feed.keep(self.val_feed.test_draws(), batch_size=size)
-        self.train_feed.waited_seconds = 0
+        self.train_feed.waiting.read_and_reset()
 
     def _my_parts(self, batch: list[Draw]) -> list[Sequence[Draw]]:
         """This rank's share of a batch, in even parts no larger than a micro-batch."""
@@ -113,31 +100,10 @@ class StageLoop:
         return in_batches(mine, math.ceil(len(mine) / math.ceil(len(mine) / self.recipe.train.micro_batch)))
 
     def _step(self, step: int, batch: list[Draw], encoded: Iterator[Inputs], factor: float) -> Tensor:
-        hardware, parts = self.hardware, self._my_parts(batch)
-        torch.manual_seed(np.random.SeedSequence([*self.plan.seed, step, hardware.rank]).generate_state(1)[0])
-        totals = torch.zeros(3, device=hardware.device)
-        for part in parts:
-            inputs = next(encoded)
-            targets = self.targets[[draw.clip for draw in part]].to(hardware.device, non_blocking=True)
-            unsynced = isinstance(self.trained, DistributedDataParallel) and part is not parts[-1]
-            with self.trained.no_sync() if unsynced else contextlib.nullcontext():  # type: ignore[operator]
-                with hardware.autocast():
-                    logits = self.trained(inputs)
-                logits = logits.float().reshape(len(part), -1, logits.shape[-1])  # (B, horizons, K)
-                repeated = targets.repeat_interleave(logits.shape[1])
-                smoothing = self.settings.label_smoothing
-                loss = F.cross_entropy(logits.flatten(0, 1), repeated, label_smoothing=smoothing) * len(part)
-                # DDP averages over the ranks, whose shares may differ in size.
-                (loss * hardware.ranks / len(batch)).backward()
-            right = logits[:, -1].argmax(dim=-1) == targets
-            totals += torch.stack([loss.detach(), right.sum(), loss.new_full((), len(part))])
-        if self.settings.clip_norm:
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["full_lr"] * factor
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        return totals
+        seeds = np.random.SeedSequence([*self.plan.seed, step, self.hardware.rank])
+        torch.manual_seed(seeds.generate_state(1)[0])
+        targets = [self.targets[[draw.clip for draw in part]] for part in self._my_parts(batch)]
+        return self.learn(encoded, targets, clips=len(batch), lr_factor=factor)
 
     def _end_epoch(self, progress: Progress, totals: Tensor, *, seconds: float, factor: float) -> None:
         settings, epoch = self.settings, progress.step // self.plan.steps_per_epoch
@@ -152,9 +118,8 @@ class StageLoop:
             "train_loss": loss / clips,
             "train_top1": right / clips,
             "clips_per_second": clips / seconds,
-            "data_wait_share": self.train_feed.waited_seconds / seconds,
+            "data_wait_share": self.train_feed.waiting.read_and_reset() / seconds,
         }
-        self.train_feed.waited_seconds = 0
         if epoch == settings.epochs or (self.val and epoch % settings.validate_every == 0):
             self.hardware.share(self.model)
             if self.val:

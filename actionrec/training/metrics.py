@@ -127,15 +127,6 @@ def wilson_interval(correct: int, count: int) -> tuple[float, float]:
     return (low if correct else 0.0), (high if correct < count else 1.0)
 
 
-def confusion_matrix(predictions: Predictions) -> np.ndarray:
-    """(K, K) counts, true class by predicted. A clip with no scores or an unknown label has no cell."""
-    truth, guess = predictions.truth, predictions.guesses[:, 0]
-    placed = (truth >= 0) & (guess >= 0)
-    matrix = np.zeros((len(predictions.dataset.labels),) * 2, np.int32)
-    np.add.at(matrix, (truth[placed], guess[placed]), 1)
-    return matrix
-
-
 def per_class(predictions: Predictions) -> list[Result]:
     """A result for each class that has clips, by name."""
     return _results(predictions, ((clip.label,) for clip in predictions.dataset.clips))

@@ -22,7 +22,6 @@ def test_a_worked_example():
     assert (summary["top1"], summary["top5"], summary["count"]) == (0.5, 1, 4)
     assert summary["mean_class_accuracy"] == pytest.approx(1 / 3)
     assert summary["loss"] == pytest.approx(math.log(2))
-    assert metrics.confusion_matrix(predictions).tolist() == [[2, 1, 0], [1, 0, 0], [0, 0, 0]]
 
 
 def test_the_interval_matches_published_values():
@@ -37,7 +36,6 @@ def test_unknown_labels_and_missing_scores_are_wrong_even_with_two_classes(label
     summary = summarize(predictions)
     assert summary["top1"] == summary["top5"] == summary["mean_top5_recall"] == summary["verb_top5"] == 0
     assert 20 < summary["loss"] < math.inf
-    assert metrics.confusion_matrix(predictions).sum() == 0
 
 
 @given(st.integers(0, 2**32), st.integers(1, 9))

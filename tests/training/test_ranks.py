@@ -10,7 +10,6 @@ import torch
 
 from actionrec.models.catalog import MODELS
 from actionrec.training.job import run_job
-from actionrec.training.metrics import confusion_matrix
 from tests.support.jobs import tiny_job
 
 pytestmark = pytest.mark.slow
@@ -91,8 +90,8 @@ def test_two_ranks_match_one_with_the_whole_batch(folder, tmp_path):
     torch.testing.assert_close(model.state_dict(), torch.load(folder / "plain-0.pt")[0], rtol=1e-4, atol=1e-5)
 
     one, two = alone.predictions("test"), tiny_job("anticipation", folder / "plain").predictions("test")
-    assert confusion_matrix(one).sum() == 7
-    np.testing.assert_array_equal(confusion_matrix(one), confusion_matrix(two))
+    assert len(one.guesses) == 7 and (one.guesses >= 0).all()
+    np.testing.assert_array_equal(one.guesses[:, 0], two.guesses[:, 0])
     np.testing.assert_allclose(one.scores, two.scores, atol=1e-5)
 
 
