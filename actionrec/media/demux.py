@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 import av
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 
 from actionrec.errors import BadSource
 from actionrec.media import structure
@@ -60,6 +60,9 @@ class Demuxer:
             raise structure.why_unreadable(self.data)
         best = streams.best("video")
         self.stream = next((stream for stream in videos if stream is best), videos[0])
+        for stream in streams:
+            if stream is not self.stream:
+                stream.discard = Discard.all
         codec = self.stream.codec_context
         if codec is None:
             raise BadSource("The video's codec is not supported. Convert it to H.264.")

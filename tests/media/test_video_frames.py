@@ -1,6 +1,7 @@
 """Conversions of single frames, and folders of frames."""
 
 import io
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -72,13 +73,40 @@ def test_shrinking_does_not_alias():
         assert np.abs(small - 127.5).max() < 30
 
 
-@given(st.integers(1, 20), st.integers(1, 20))
-def test_jpeg_of_any_size_ignores_what_lies_past_the_edge(height, width):
-    picture = av.VideoFrame(width, height, "yuvj420p")
+@pytest.mark.parametrize("layout", ["yuv420p", "yuvj420p"])
+@pytest.mark.parametrize("size", [(120, 161), (112, 150), (91, 123), (60, 81), (120, 200)])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_scaling_keeps_light_and_colour_in_place(layout, size, transpose):
+    def waves(height, width):
+        y, x = (np.mgrid[:height, :width] + 0.5) / [[[height]], [[width]]]
+        return (
+            128 + 30 * np.dstack([np.sin(9 * x), np.sin(9 * y), x - y]) + 70 * np.sin(30 * x * y)[..., None]
+        )
+
+    picture = av.VideoFrame.from_ndarray(waves(120, 161).round().astype(np.uint8), "rgb24")
+    picture = picture.reformat(format=layout, dst_colorspace="ITU601", dst_color_range=1 + ("j" in layout))
+    expected = waves(*size).swapaxes(0, 1) if transpose else waves(*size)
+    frame = Frame(0, 1, Display(expected.shape[:2], transpose), lambda: picture)
+    assert np.abs(simplejpeg.decode_jpeg(frame.jpeg(quality=100)) - expected).mean() < 1.2
+
+
+def test_a_picture_held_bottom_up():
+    picture = av.VideoFrame.from_ndarray(numbered_frame(5)[::-1], "rgb24").reformat(format="yuvj420p")
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=SIZE[1], height=SIZE[0], format="yuvj420p", time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("vflip"), graph.add("buffersink")).push(picture)
+    flipped = graph.pull()
+    assert flipped.planes[0].line_size < 0
+    assert read_number(simplejpeg.decode_jpeg(frame_of(flipped).jpeg(quality=90))) == 5
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 2))
+def test_jpeg_of_any_size_ignores_what_lies_past_the_edge(height, width, extra):
+    picture = av.VideoFrame(width + extra, height + extra, "yuvj420p")
     for plane, level in zip(picture.planes, (100, 128, 128), strict=True):
         padded = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
         padded[:], padded[:, : plane.width] = 255, level
-    decoded = simplejpeg.decode_jpeg(frame_of(picture).jpeg(quality=50))
+    decoded = simplejpeg.decode_jpeg(frame_of(picture).jpeg((height, width), quality=50))
     assert np.array_equal(decoded, np.full((height, width, 3), 100))
 
 
