@@ -6,12 +6,14 @@
 """
 
 import hashlib
+import io
 import json
 import posixpath
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,28 +167,47 @@ class Table:
     def _parquet(self, extracted: Sequence[Extracted]) -> bytes:
         steps = np.concatenate([np.arange(len(each.rows)) + each.steps.start for each in extracted])
         rows = [row for each in extracted for row in each.rows]
-        if self.holds_pictures:
-            data = pa.array(rows, pa.binary())
-        else:
-            data = pa.array([row.ravel() for row in rows], pa.list_(pa.float32()))
+        sources = [each.source.encode() for each in extracted for _ in each.rows]
+        size = self.rows_per_group  # in chunks, since an Arrow array holds at most 2 GB
+        groups = (rows[start : start + size] for start in range(0, len(rows), size))
         columns = {
-            "source": [each.source for each in extracted for _ in each.rows],
-            "step": steps.astype(np.int32),
-            "seconds": steps / self.settings.fps,
-            "data": data,
+            "source": _byte_strings(sources).view(pa.string()),
+            "step": _numbers(steps.astype(np.int32)),
+            "seconds": _numbers(steps / self.settings.fps),
+            "data": pa.chunked_array(map(_byte_strings if self.holds_pictures else _float_lists, groups)),
         }
-        sink = pa.BufferOutputStream()
+        sink = io.BytesIO()
         pq.write_table(
             pa.table(columns, metadata={"actionrec_format_version": str(FORMAT_VERSION)}),
             sink,
-            row_group_size=self.rows_per_group,
+            row_group_size=size,
             compression="none",
             use_dictionary=["source"],
             write_statistics=False,
             write_page_checksum=True,
         )
-        return sink.getvalue().to_pybytes()
+        return sink.getvalue()
 
     def read_index(self) -> Index:
         found = read_json_files(f"{self.uri}/index")
         return Index.of({name_of(uri): entry for uri, entry in found.items()})
+
+
+def _numbers(values: np.ndarray) -> pa.Array:
+    """Columns are made from buffers because `pa.array` imports pandas, a fifth of a small ingest's time."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def _offsets(lengths: Iterable[int]) -> pa.Buffer:
+    return pa.py_buffer(np.array([0, *accumulate(lengths)], np.int32))
+
+
+def _byte_strings(rows: list[bytes]) -> pa.Array:
+    buffers = [None, _offsets(map(len, rows)), pa.py_buffer(b"".join(rows))]
+    return pa.Array.from_buffers(pa.binary(), len(rows), buffers)
+
+
+def _float_lists(rows: list[np.ndarray]) -> pa.Array:
+    values = _numbers(np.concatenate(rows, axis=None, dtype=np.float32))
+    buffers = [None, _offsets(row.size for row in rows)]
+    return pa.Array.from_buffers(pa.list_(pa.float32()), len(rows), buffers, children=[values])
