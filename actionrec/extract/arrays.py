@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from actionrec.errors import ActionrecError, BadSource, import_extra
+from actionrec.extract import watchdog
 from actionrec.extract.sources import Source
 from actionrec.media.skeletons import as_skeletons, read_array, read_ntu
 from actionrec.recipe.inputs import Extract, Lmdb, Skeletons
@@ -69,7 +70,8 @@ def _features(array: np.ndarray) -> np.ndarray:
 def _lmdb_row(source: Source, settings: Lmdb, step: int) -> np.ndarray:
     root, name = posixpath.split(source.path)
     key = f"{name.removesuffix('.lmdb')}_frame_{step:010d}.jpg"
-    value = _transaction(files.join(root, settings.folder)).get(key.encode())
+    with watchdog.paused():
+        value = _transaction(files.join(root, settings.folder)).get(key.encode())
     if value is None:
         raise BadSource(f"the {settings.folder} LMDB has no {key}")
     return np.frombuffer(value, np.float32)

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from actionrec.errors import ActionrecError, BadSource
@@ -11,7 +12,7 @@ from actionrec.extract import watchdog
 from actionrec.extract.capture import capture
 from actionrec.extract.isolation import isolated
 from actionrec.extract.sources import Source, fetched_ahead, has_changed
-from actionrec.recipe.inputs import Extract, Features, Flow, Network, Objects
+from actionrec.recipe.inputs import Extract, Features, Flow, Frames, Network, Objects
 from actionrec.store import catalog
 from actionrec.store.catalog import Known
 from actionrec.store.table import Extracted, Row, Table
@@ -39,6 +40,16 @@ class Batch:
     extracted: list[Extracted] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)
     size: int = 0
+
+    @property
+    def needs_network(self) -> bool:
+        """Whether its rows are still pictures, which say nothing of the shard's size."""
+        return isinstance(self.table.settings, Network)
+
+    def add(self, extracted: list[Extracted]) -> None:
+        self.extracted += extracted
+        if not self.needs_network:
+            self.size += sum(memoryview(row).nbytes for each in extracted for row in each.rows)
 
     def commit(self) -> None:
         self.table.commit(self.extracted, self.rejected)
@@ -77,13 +88,13 @@ def cut_pieces(
                 stop = steps.stop if part == last else min(steps.stop, (part + 1) * per_part)
                 parts[part][table].append(range(steps.start, stop))
                 steps = range(stop, steps.stop)
-    return [Piece(source, key, dict(part), _cost(part, seconds)) for _, part in sorted(parts.items())]
+    return [Piece(source, key, dict(part), _cost(source, part, seconds)) for _, part in sorted(parts.items())]
 
 
-def _cost(wanted: Mapping[Table, list[range]], seconds: float | None) -> float:
+def _cost(source: Source, wanted: Mapping[Table, list[range]], seconds: float | None) -> float:
     cost = 0.003
     if seconds:
-        cost += 0.01 * min(seconds, PIECE_SECONDS)
+        cost += (0.002 + 3e-8 * source.size / seconds) * min(seconds, PIECE_SECONDS)  # to decode
         for table, ranges in wanted.items():
             stop = math.ceil(seconds * table.settings.fps)
             cost += _step_cost(table.settings) * sum(len(range(r.start, min(r.stop, stop))) for r in ranges)
@@ -92,42 +103,49 @@ def _cost(wanted: Mapping[Table, list[range]], seconds: float | None) -> float:
 
 def _step_cost(settings: Extract) -> float:
     match settings:
+        case Frames():
+            return 0.0003 * (settings.short_side / 256) ** 2
         case Flow():
-            return 0.001 + 0.005 * (settings.short_side / 256) ** 2
+            return 0.0003 + 0.003 * (settings.short_side / 256) ** 2
         case Features():
-            return 0.04 * (math.prod(settings.image.shape) / 224**2) + settings.stack * _step_cost(
-                settings.pictures
-            )
+            network = 0.04 * math.prod(settings.image.shape) / 224**2
+            return network + settings.stack * _step_cost(settings.pictures)
         case Objects():
             return 0.3 * (settings.short_side / 320) ** 2
-    return 0.0007
+    return 0.0001
 
 
 def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[Batch]:
     """Store the pieces' rows, many pieces to a shard. Returns the batches that still need a network."""
+    waiting = []
+    with ThreadPoolExecutor(1) as writer:  # so that decoding does not wait for the disk or S3
+        writing = writer.submit(lambda: None)
+        for batch in _batches(pieces, timeout_seconds):
+            if batch.needs_network:
+                waiting.append(batch)
+            else:
+                writing.result()
+                writing = writer.submit(batch.commit)
+        writing.result()
+    return waiting
+
+
+def _batches(pieces: list[Piece], timeout_seconds: int) -> Iterator[Batch]:
     batches: dict[Table, Batch] = {}
     for piece, source in zip(pieces, fetched_ahead(each.source for each in pieces), strict=True):
-        for table in piece.wanted:
-            batches.setdefault(table, Batch(table))
+        its_batches = [batches.setdefault(table, Batch(table)) for table in piece.wanted]
         try:
             found = isolated(_decode, replace(piece, source=source), timeout_seconds=timeout_seconds)
         except BadSource as error:
             _check_unchanged(source)  # or the new content's fault would be remembered against the old
-            for table in piece.wanted:
-                batches[table].rejected[piece.key] = str(error)
+            for batch in its_batches:
+                batch.rejected[piece.key] = str(error)
             continue
-        for table, extracted in found.items():
-            batch = batches[table]
-            batch.extracted += extracted
-            if not isinstance(table.settings, Network):
-                batch.size += sum(memoryview(row).nbytes for each in extracted for row in each.rows)
-                if batch.size >= SHARD_BYTES:
-                    batches.pop(table).commit()
-    waiting = [batch for batch in batches.values() if isinstance(batch.table.settings, Network)]
-    for batch in batches.values():
-        if not isinstance(batch.table.settings, Network):
-            batch.commit()
-    return waiting
+        for batch in its_batches:
+            batch.add(found[batch.table])
+            if batch.size >= SHARD_BYTES:
+                yield batches.pop(batch.table)
+    yield from batches.values()
 
 
 def _decode(piece: Piece) -> dict[Table, list[Extracted]]:

@@ -17,7 +17,7 @@ from actionrec.media.frame import Frame
 from actionrec.media.images import decode_images, frame_order
 from actionrec.media.video import decode_video, probe_video
 from actionrec.recipe.inputs import Extract, SourceKind
-from actionrec.store import files, s3
+from actionrec.store import files
 from actionrec.store.ranged import RangedFile
 
 IMAGES_FPS = 25.0
@@ -64,14 +64,16 @@ class Source:
         return self.data if self.data is not None else _read(self.path)
 
     @contextmanager
-    def open(self) -> Iterator[str | BinaryIO]:
-        """What the video decoder takes."""
+    def open(self) -> Iterator[BinaryIO]:
+        """A file during whose reads a slow disk or network is not mistaken for a hanging decoder."""
         if self.data is not None:
             yield io.BytesIO(self.data)
-        elif files.is_remote(self.path):
-            yield _open_remote(self.path)
-        else:
-            yield self.path
+            return
+        with watchdog.paused():
+            file = files.open_file(self.path)
+        with file:
+            read_at = watchdog.paused()(lambda start, count: file.read_at(count, start))
+            yield cast(BinaryIO, RangedFile(file.size(), read_at))
 
     def frames(self, *, start_seconds: float = 0.0, decoder: str = "pyav") -> Iterator[Frame]:
         if self.kind == "images":
@@ -99,11 +101,9 @@ class Source:
             for start in range(0, len(uris), files.S3_REQUESTS):
                 with watchdog.paused():
                     digest.update(b"".join(files.read_many(uris[start : start + files.S3_REQUESTS])))
-        elif self.data is not None:
-            digest.update(self.data)
         else:
-            with watchdog.paused(), files.open_file(self.path) as file:
-                while block := file.read(min(_HASHED_BYTES, self.size or _HASHED_BYTES)):
+            with self.open() as file:
+                while block := file.read(_HASHED_BYTES):
                     digest.update(block)
         return digest.hexdigest()[:32]
 
@@ -210,10 +210,3 @@ def _databases(path: str) -> list[files.File]:
 def _read(uri: str) -> bytes:
     with watchdog.paused():
         return files.read_bytes(uri)
-
-
-def _open_remote(uri: str) -> BinaryIO:
-    """Ranged reads, during which a slow network is not mistaken for a hanging decoder."""
-    with watchdog.paused():
-        remote = s3.Object(uri)
-    return cast(BinaryIO, RangedFile(remote.size, watchdog.paused()(remote.read_at)))

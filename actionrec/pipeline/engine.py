@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 WORTH_RAY_SECONDS = 120
 """On one machine, Ray's start-up would add more than a tenth to a job shorter than this."""
-JOB_SECONDS = (0.5, 20.0)
+JOB_SECONDS = (0.2, 10.0)
 """Jobs are long enough to fill shards, and short enough that losing one costs little."""
 GROWN_CPUS = 64
 """Jobs are cut for at least this many cores where the cluster can grow, since waiting jobs make it grow."""

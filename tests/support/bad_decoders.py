@@ -1,12 +1,17 @@
 """A source whose decoder misbehaves. It runs in the real decoder process, which imports it from here."""
 
 import ctypes
+import io
 import os
 import signal
 import time
 from pathlib import Path
+from unittest import mock
+
+import pyarrow as pa
 
 from actionrec.extract.sources import Source
+from actionrec.store import files
 
 
 class Misbehaving(Source):
@@ -20,3 +25,15 @@ class Misbehaving(Source):
             case "killed":
                 os.kill(os.getpid(), signal.SIGKILL)
         return super().frames(**options)
+
+
+def count_frames_on_a_slow_disk(source, stall_seconds):
+    class Stalling(io.FileIO):
+        def read(self, count):
+            time.sleep(stall_seconds)
+            return super().read(count)
+
+    with mock.patch.object(
+        files, "open_file", side_effect=lambda path: pa.PythonFile(Stalling(path), "r")
+    ) as disk:
+        return sum(1 for _ in source.frames()), disk.call_count
