@@ -6,7 +6,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from actionrec.datasets import Clip, Dataset, read_dataset
 from actionrec.errors import ActionrecError
@@ -44,6 +44,28 @@ class Ingested:
     dropped: list[tuple[Clip, str]]
     """The other clips, each with the reason."""
     summary: dict[str, Any]
+
+
+class _Request(NamedTuple):
+    """A clip, in the store's terms."""
+
+    clip: Clip
+    source: Source
+    key: str
+    """As `Piece.key`."""
+    seconds: float | None
+    """The source's duration."""
+
+    @classmethod
+    def of(cls, clip: Clip, source: Source, facts: Known) -> "_Request":
+        if source.kind == "video" or not clip.fps:
+            return cls(clip, source, facts.content, facts.seconds or source.images_seconds)
+        source = replace(source, fps=clip.fps)
+        return cls(clip, source, f"{facts.content}@{clip.fps!r}", source.images_seconds)
+
+    @property
+    def span(self) -> Span:
+        return Span(self.clip.start_seconds, self.clip.stop_seconds)
 
 
 def ingest(
@@ -85,30 +107,24 @@ def fill_store(
     if not sources:
         raise ActionrecError(f"None of DATA's {plural(len(paths), 'file')} is there, such as {paths[0]}.")
     recipe = fetch_extractors(choose_inputs(recipe, sources.values()), workspace)
-    tables = {
-        name: Table.of(workspace.store, each.extract, decoder=recipe.data.decoder)
-        for name, each in recipe.used_inputs.items()
-    }
-    for table in tables.values():
+    stock = _Stock(workspace.store, recipe)
+    for table in stock.tables.values():
         table.create()
-        rejected |= {
-            p: why for p, source in sources.items() if (why := why_unreadable(source, table.settings))
-        }
+        rejected |= {p: why for p, each in sources.items() if (why := why_unreadable(each, table.settings))}
 
     check = functools.partial(workspace.check_shared, data=_one_from_each_root(sources.values()))
     await_gpus = recipe.train.device == "gpu"
     with Engine(workspace.cluster, recipe.ingest, before_ray=check, await_gpus=await_gpus) as engine:
-        known = _examine(
-            engine, workspace, [source for path, source in sources.items() if path not in rejected]
-        )
+        known = _examine(engine, workspace, [each for path, each in sources.items() if path not in rejected])
         rejected |= {path: facts.reason for path, facts in known.items() if facts.reason}
-        clips = [clip for clip in dataset.clips if clip.path not in rejected]
-        indexes = {table: table.read_index() for table in set(tables.values())}
-        pieces = _plan(clips, sources, known, recipe, tables, indexes)
+        clips = (clip for clip in dataset.clips if clip.path not in rejected)
+        requests = [_Request.of(clip, sources[clip.path], known[clip.path]) for clip in clips]
+        stock.read(stock.tables.values())
+        pieces = stock.plan(requests)
         _extract(engine, workspace, pieces)
-    indexes |= {table: table.read_index() for table in {table for piece in pieces for table in piece.wanted}}
+    stock.read(table for piece in pieces for table in piece.wanted)
 
-    usable, footage, dropped = _gather(clips, sources, known, recipe, tables, indexes, shapes)
+    usable, footage, dropped = stock.gather(requests, shapes)
     good = {clip.path for clip in usable}
     rejected |= {clip.path: reason for clip, reason in dropped if clip.path not in good}
     stored = len(good & {piece.source.path for piece in pieces})
@@ -145,41 +161,6 @@ def _examine(engine: Engine, workspace: Workspace, sources: list[Source]) -> dic
     return known
 
 
-def _key(clip: Clip, source: Source, facts: Known) -> str:
-    return facts.content if source.kind == "video" or not clip.fps else f"{facts.content}@{clip.fps!r}"
-
-
-def _plan(
-    clips: list[Clip],
-    sources: Mapping[str, Source],
-    known: Mapping[str, Known],
-    recipe: Recipe,
-    tables: Mapping[str, Table],
-    indexes: Mapping[Table, Index],
-) -> list[jobs.Piece]:
-    """The steps that clips need and the store lacks. Files with the same content count once."""
-    by_key: dict[str, list[Clip]] = defaultdict(list)
-    for clip in clips:
-        by_key[_key(clip, sources[clip.path], known[clip.path])].append(clip)
-    inputs = {table: [recipe.inputs[name] for name in tables if tables[name] == table] for table in indexes}
-    pieces = []
-    for key, its_clips in by_key.items():
-        spans = [Span(clip.start_seconds, clip.stop_seconds) for clip in its_clips]
-        missing = {}
-        for table, index in indexes.items():
-            needed = (steps for span in spans for spec in inputs[table] for steps in needed_steps(span, spec))
-            held = (
-                range(r.start, r.stop if r.rows == r.stop - r.start else END) for r in index.runs.get(key, ())
-            )
-            if key not in index.rejected and (steps := difference(needed, held)):
-                missing[table] = steps
-        if missing:
-            source, facts = sources[its_clips[0].path], known[its_clips[0].path]
-            source = source if source.kind == "video" else replace(source, fps=its_clips[0].fps)
-            pieces += jobs.cut_pieces(source, key, missing, facts.seconds or source.images_seconds)
-    return pieces
-
-
 def _extract(engine: Engine, workspace: Workspace, pieces: list[jobs.Piece]) -> None:
     work = functools.partial(jobs.decode, timeout_seconds=engine.settings.timeout_seconds)
     then = None
@@ -190,42 +171,64 @@ def _extract(engine: Engine, workspace: Workspace, pieces: list[jobs.Piece]) -> 
     engine.run("Extracting", work, pieces, [piece.cost for piece in pieces], then=then)
 
 
-def _gather(
-    clips: list[Clip],
-    sources: Mapping[str, Source],
-    known: Mapping[str, Known],
-    recipe: Recipe,
-    tables: Mapping[str, Table],
-    indexes: Mapping[Table, Index],
-    shapes: Mapping[str, tuple[int, ...]] | None,
-) -> tuple[list[Clip], list[Footage], list[tuple[Clip, str]]]:
-    """The usable clips, their rows, and the reason for each of the others."""
-    keys = [_key(clip, sources[clip.path], known[clip.path]) for clip in clips]
-    index_of = {name: indexes[table] for name, table in tables.items()}
-    rows = {
-        key: {name: StoredRows(table, index_of[name].runs.get(key, ())) for name, table in tables.items()}
-        for key in set(keys)
-    }
-    found_shapes = {name: [rows[key][name].shape for key in keys if rows[key][name].runs] for name in tables}
-    expected = shapes or {name: statistics.mode(found or [()]) for name, found in found_shapes.items()}
+class _Stock:
+    """The tables of a recipe's inputs, and what they held when last read."""
 
-    def problem(key: str, span: Span, name: str) -> str | None:
-        found = rows[key][name]
-        return (
-            index_of[name].rejected.get(key)
-            or why_unusable(span, recipe.inputs[name], length=found.length)
-            or (why_misshapen(found.shape, expected[name]) if found.shape else None)
+    def __init__(self, store: str, recipe: Recipe) -> None:
+        self.specs, decoder = recipe.used_inputs, recipe.data.decoder
+        self.tables = {name: Table.of(store, s.extract, decoder=decoder) for name, s in self.specs.items()}
+        self.indexes: dict[Table, Index] = {}
+
+    def read(self, tables: Iterable[Table]) -> None:
+        self.indexes |= {table: table.read_index() for table in set(tables)}
+
+    def plan(self, requests: list[_Request]) -> list[jobs.Piece]:
+        """The steps that clips need and the store lacks. Files with the same content count once."""
+        by_key = defaultdict(list)
+        for request in requests:
+            by_key[request.key].append(request)
+        pieces = []
+        for key, same in by_key.items():
+            missing = {table: steps for table in self.indexes if (steps := self._missing(table, key, same))}
+            if missing:
+                pieces += jobs.cut_pieces(same[0].source, key, missing, same[0].seconds)
+        return pieces
+
+    def _missing(self, table: Table, key: str, requests: list[_Request]) -> list[range]:
+        index = self.indexes[table]
+        specs = [spec for name, spec in self.specs.items() if self.tables[name] == table]
+        needed = (steps for each in requests for spec in specs for steps in needed_steps(each.span, spec))
+        held = (
+            range(r.start, r.stop if r.rows == r.stop - r.start else END) for r in index.runs.get(key, ())
         )
+        return [] if key in index.rejected else difference(needed, held)
 
-    usable, footage, dropped = [], [], []
-    for clip, key in zip(clips, keys, strict=True):
-        span = Span(clip.start_seconds, clip.stop_seconds)
-        if reason := next(filter(None, (problem(key, span, name) for name in tables)), None):
-            dropped.append((clip, reason))
-        else:
-            usable.append(clip)
-            footage.append(Footage(span, rows[key]))
-    return usable, footage, dropped
+    def gather(
+        self, requests: list[_Request], shapes: Mapping[str, tuple[int, ...]] | None
+    ) -> tuple[list[Clip], list[Footage], list[tuple[Clip, str]]]:
+        """The usable clips, their rows, and the reason for each of the others."""
+        rows: dict[str, dict[str, StoredRows]] = {request.key: {} for request in requests}
+        reasons: list[str | None] = [None] * len(requests)
+        for name, table in self.tables.items():
+            index, spec = self.indexes[table], self.specs[name]
+            for key, its_rows in rows.items():
+                its_rows[name] = StoredRows(table, index.runs.get(key, ()))
+            found = [rows[request.key][name] for request in requests]
+            commonest = statistics.mode([each.shape for each in found if each.runs] or [()])
+            reasons = [
+                reason
+                or index.rejected.get(request.key)
+                or why_unusable(request.span, spec, length=each.length)
+                or (why_misshapen(each.shape, shapes[name] if shapes else commonest) if each.shape else None)
+                for reason, request, each in zip(reasons, requests, found, strict=True)
+            ]
+        judged = list(zip(requests, reasons, strict=True))
+        usable = [request for request, reason in judged if not reason]
+        return (
+            [request.clip for request in usable],
+            [Footage(request.span, rows[request.key]) for request in usable],
+            [(request.clip, reason) for request, reason in judged if reason],
+        )
 
 
 def _account(summary: Mapping[str, Any], *, budget: float) -> None:
