@@ -4,18 +4,21 @@
 
 The clips are ucf6's, copied with a distinct tail until there are enough. Every side keeps each frame, at
 the same size and JPEG quality, and is timed as a whole process on all the cores that this one has.
+PSNR compares the first clip's JPEGs with its frames, decoded and scaled accurately by neither side's method.
 """
 
 import argparse
 import itertools
 import multiprocessing
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 SIZE, FPS, QUALITY = (224, 299), 25, 90
 CLIPS_PER_FILE = 16
@@ -44,10 +47,13 @@ def opencv_clips(paths: list[Path], output: Path) -> None:
 
 
 def our_clips(paths: list[Path], output: Path) -> None:
+    import cv2
+
     from actionrec.extract.capture import capture
     from actionrec.extract.sources import Source
     from actionrec.recipe.inputs import Frames
 
+    cv2.setNumThreads(1)
     wanted = {Frames(fps=FPS, short_side=SIZE[0], quality=QUALITY): range(10**9)}
     rows = [(p.name, step, row) for p in paths for _, step, row in capture(Source(str(p), "video"), wanted)]
     write_parquet(rows, output / f"{paths[0].stem}.parquet")
@@ -85,7 +91,7 @@ PEERS = {
     "opencv-pool": lambda clips, output: in_pool(opencv_clips, clips, output),
     "bare-pool": lambda clips, output: in_pool(our_clips, clips, output),
 }
-OURS = {"ours": [], "ours-ray": ["ingest.engine=ray"], "ours-one-core": []}
+OURS = {"ours": [], "ours-ray": ["ingest.engine=ray"], "ours-one-core": ["ingest.engine=local"]}
 
 
 def make_clips(data: Path, folder: Path, *, count: int) -> None:
@@ -105,9 +111,42 @@ def make_clips(data: Path, folder: Path, *, count: int) -> None:
         path.write_bytes(source.read_bytes() + b"JUNK\x08\0\0\0" + number.to_bytes(8))
 
 
-def measure(name: str, clips: Path, output: Path) -> tuple[float, int]:
-    """The seconds taken, and the frames written."""
+class Measured(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    frames: int
+    kilobytes: float
+    psnr: float
+
+
+def psnr(files: list[Path], clip: Path) -> float:
+    """Of the rows that hold `clip`, which each side names by its file or by its content."""
+    import av
+    import cv2
+    import numpy as np
+    import pyarrow.compute as pc
     import pyarrow.parquet as pq
+    import simplejpeg
+    from av.video.reformatter import Interpolation
+
+    from actionrec.extract.sources import Source
+
+    names = [clip.name, str(clip), Source(str(clip), "video").content_hash()]
+    rows = pq.read_table(files, filters=pc.field("source").isin(names)).sort_by("step")
+    found = [simplejpeg.decode_jpeg(data) for data in rows["data"].to_pylist()]
+    exact = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    with av.open(clip) as video:
+        scaled = (each.reformat(*SIZE[::-1], "rgb24", interpolation=exact) for each in video.decode(video=0))
+        truth = [each.to_ndarray() for each in scaled]
+    return cv2.PSNR(np.vstack(found), np.vstack(truth))
+
+
+def measure(name: str, clips: Path, output: Path) -> Measured:
+    """CPU time leaves out Ray's workers."""
+    import pyarrow.parquet as pq
+
+    def children_cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     output.mkdir()
     if name in PEERS:
@@ -115,17 +154,21 @@ def measure(name: str, clips: Path, output: Path) -> tuple[float, int]:
     else:
         command = ["actionrec", "ingest", clips, "-w", output, f"inputs.rgb.extract.fps={FPS}", *OURS[name]]
     cores = sorted(os.sched_getaffinity(0))[: 1 if name == "ours-one-core" else None]
-    began = time.perf_counter()
+    os.sync()  # so that no side pays for writing out an earlier one's files
+    began, cpu = time.perf_counter(), children_cpu()
     subprocess.run(
         [sys.executable, "-m", *command],
         check=True,
         capture_output=True,
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
-    seconds = time.perf_counter() - began
-    frames = sum(pq.read_metadata(path).num_rows for path in output.rglob("*.parquet"))
+    seconds, cpu = time.perf_counter() - began, children_cpu() - cpu
+    files = list(output.rglob("*.parquet"))
+    frames = sum(pq.read_metadata(path).num_rows for path in files)
+    kilobytes = sum(path.stat().st_size for path in files) / frames / 1000
+    measured = Measured(seconds, cpu, frames, kilobytes, psnr(files, next(clips.glob("*/0.avi"))))
     shutil.rmtree(output)
-    return seconds, frames
+    return measured
 
 
 def main() -> None:
@@ -141,15 +184,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         make_clips(arguments.data, Path(scratch, "clips"), count=arguments.clips)
         print(f"{arguments.clips} clips, {len(os.sched_getaffinity(0))} cores")
-        print(f"{'':<15}{'seconds':>8}{'frames':>9}{'frames/s':>10}{'time ÷ first':>14}")
+        titles = ("seconds", "CPU s", "frames", "kB each", "PSNR", "÷ first")
+        print(" " * 15 + "".join(f"{title:>9}" for title in titles))
         first = None
         for name in arguments.only:
-            seconds, frames = measure(name, Path(scratch, "clips"), Path(scratch, "output"))
-            first = first or seconds
-            print(
-                f"{name:<15}{seconds:>8.1f}{frames:>9}{frames / seconds:>10.0f}{seconds / first:>14.2f}",
-                flush=True,
-            )
+            found = measure(name, Path(scratch, "clips"), Path(scratch, "output"))
+            first = first or found
+            line = "{:<15}{:>9.1f}{:>9.1f}{:>9}{:>9.2f}{:>9.2f}{:>9.2f}"
+            print(line.format(name, *found, found.seconds / first.seconds), flush=True)
 
 
 if __name__ == "__main__":
