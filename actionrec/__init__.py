@@ -7,6 +7,7 @@ import importlib
 from typing import Any
 
 from actionrec.errors import ActionrecError
+from actionrec.guest import own_environment
 
 _HOMES = {
     "demo": "pipeline.demo",
@@ -31,7 +32,10 @@ __all__ = ["ActionrecError", *_HOMES]
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'actionrec' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"actionrec.{_HOMES[name]}"), name)
+    with own_environment:
+        verb = own_environment(getattr(importlib.import_module(f"actionrec.{_HOMES[name]}"), name))
+    verb.__module__ = __name__  # where pickle will look for it
+    return globals().setdefault(name, verb)
 
 
 def __dir__() -> list[str]:

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from actionrec.cluster.signals import keeping_handlers
 from actionrec.errors import ActionrecError
 
 RAY_SETTINGS = {
@@ -77,10 +78,16 @@ class Cluster:
         if self.started:
             return
         self._exit.enter_context(environment(RAY_SETTINGS | ({} if self.given else LOOPBACK_ONLY)))
-        import ray
+        import ray  # noqa: F401  (it reads those settings, and sets up its logger)
 
-        if not self._running_already:
-            self._exit.callback(ray.shutdown)
+        self.quieten()
+        if self._running_already:
+            self._hush_workers()
+        else:
+            self._exit.enter_context(keeping_handlers())
+            # Ray's C++ core prints its errors past Python's logging, and calls its own actors' set-up one.
+            level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
+            self._exit.enter_context(environment({"RAY_BACKEND_LOG_LEVEL": level}))
             if self.given:
                 self._join()
             else:
@@ -107,16 +114,22 @@ class Cluster:
         return self.given and (managed or not any(node.cpus for node in self.nodes()))
 
     def quieten(self) -> None:
-        """Send the messages of the Ray libraries imported so far to the log file."""
-        if self._running_already:
-            return
+        """Until `stop`, send the messages of the Ray libraries imported so far to the log file."""
         handler = logging.FileHandler(self.log_file, delay=True)
         handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))
         self._exit.callback(handler.close)
-        for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+        for name in sys.modules.keys() & {"ray", "ray.data", "ray.train", "ray.tune"}:
             logger = logging.getLogger(name)
+            self._exit.callback(setattr, logger, "propagate", logger.propagate)
             self._exit.callback(setattr, logger, "handlers", logger.handlers)
             logger.handlers, logger.propagate = [handler], False
+
+    def _hush_workers(self) -> None:
+        """By default the user's Ray echoes all that Ray Train's actors print. Ray's own log files keep it."""
+        from ray._private import worker
+
+        self._exit.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
+        worker._worker_logs_enabled = False
 
     def _join(self) -> None:
         import ray
@@ -130,7 +143,7 @@ class Cluster:
         job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
         taken = (job.get("runtime_env") or {}).get("env_vars") or {}
         settings = {name: value for name, value in RAY_SETTINGS.items() if name not in taken}
-        self.quieten()
+        self._exit.callback(ray.shutdown)
         try:
             ray.init(log_to_driver=False, configure_logging=False, runtime_env={"env_vars": settings})
         except ConnectionError as error:
@@ -142,16 +155,22 @@ class Cluster:
     def _start_here(self, *, dashboard: bool) -> None:
         import ray
         from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # Ray read its loopback setting when it was imported, which the user's program may have done.
         self._exit.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
-        # Ray keeps one token for the life of a process. Without it, workers would look in the wrong home.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        # Workers would look for the token's file in the wrong home. Ray keeps one token for the life of a
+        # process, so one that it has, or that the user's own Ray would take, comes before a new one.
+        tokens = AuthenticationTokenLoader.instance()
+        if tokens.has_token(ignore_auth_mode=True):
+            token = tokens.get_raw_token(ignore_auth_mode=True)
+            self._exit.enter_context(environment({"RAY_AUTH_TOKEN": token}))
+        else:
+            os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
         real_home, home = str(Path.home()), self._exit.enter_context(private_home())
         self._exit.enter_context(environment({LOCAL_SCRATCH: home}))
         self._exit.callback(ray.shutdown)  # before its home goes
-        self.quieten()
         with environment({"HOME": home}), _explaining_slow_start():
             ray.init(
                 address="local",

@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+# In a notebook, rich would want ipywidgets for a bar, and make a separate output of each line.
+console = Console(
+    stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True
+)
 
 
 def say(text: str) -> None:

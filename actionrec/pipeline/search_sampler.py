@@ -8,6 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from actionrec.guest import errors_only
 from actionrec.pipeline.recipes import in_full
 from actionrec.pipeline.search_space import Point, Space
 from actionrec.recipe.training import Range
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 REDRAWS = 200
 
 
+@errors_only("optuna")
 def suggest(space: Space, trials: Sequence["Trial"]) -> Point:
     """The first point keeps the recipe's own values, as far as the space has them, as a baseline."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     seed = int(np.random.SeedSequence([space.recipe.seed, len(trials)]).generate_state(1)[0])
     # TPE's default of ten random trials would make all of a small search random.
     sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(10, max(4, space.trials // 3)))
