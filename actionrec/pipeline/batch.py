@@ -60,10 +60,11 @@ def predict_batch(
     settings: IngestSettings,
 ) -> tuple[list[Answer], str]:
     """An answer or a rejection for each clip, in order, and a default URI for their table."""
+    workspace.check_writable()
     own = {file.uri.removeprefix(f"{model.bundle}/"): file for file in files.list_files(str(model.bundle))}
     contents = [hashlib.sha256(files.read_bytes(file.uri)).hexdigest() for file in own.values()]
     options = at, timeline and model.settle(timeline)
-    folder = f"{workspace.root}/predictions/{model.recipe.name}-{_digest(VERSION, contents, options)}"
+    folder = f"{workspace.predictions}/{model.recipe.name}-{_digest(VERSION, contents, options)}"
     sources, missing = find_sources({clip.path for clip in clips})
     items = {clip: Item(clip, sources[clip.path]) for clip in clips if clip.path in sources}
     answers = _remembered(f"{folder}/parts", {item.key for item in items.values()})
@@ -72,8 +73,7 @@ def predict_batch(
         say(f"Reusing {plural(len(answers), 'earlier prediction')}.")
 
     # Workers can reach the workspace, but perhaps neither MLflow nor this machine's disk.
-    shared = f"{workspace.runs}/predicting-{uuid.uuid4().hex}"
-    try:
+    with workspace.scratch("predicting") as shared:
         for name, file in own.items() if waiting else ():
             files.write_bytes(f"{shared}/{name}", files.read_bytes(file.uri))
         read = functools.partial(_read, reader=None if timeline else model.reader, at=at)
@@ -83,8 +83,6 @@ def predict_batch(
         with Engine(workspace.cluster, settings, before_ray=reachable) as engine:
             for finished in engine.run("Predicting", read, waiting, costs, then=finish):
                 answers |= finished
-    finally:
-        files.delete(shared)
     ordered = [
         answers[items[clip].key] if clip in items else _rejection(clip, missing[clip.path]) for clip in clips
     ]

@@ -1,6 +1,5 @@
 """`evaluate`: score a trained model on labelled clips."""
 
-import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -97,11 +96,8 @@ def ingest_for(workspace: Workspace, bundle: Path, recipe: Recipe, dataset: Data
 
 def score(workspace: Workspace, bundle: Path, ingested: Ingested) -> Predictions:
     samples = samples_of(ingested, ingested.dataset, None)
-    folder = f"{workspace.runs}/scoring-{uuid.uuid4().hex}"
-    job = Job(ingested.recipe, read_card(bundle).task, folder, {"test": samples})
-    try:
+    with workspace.scratch("scoring") as folder:
+        job = Job(ingested.recipe, read_card(bundle).task, folder, {"test": samples})
         files.write_bytes(job.weights_uri, (bundle / WEIGHTS).read_bytes())
         run(workspace, job, lambda _: None)
         return job.predictions("test")
-    finally:
-        files.delete(folder)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actionrec.errors import ActionrecError
-from actionrec.pipeline.workspace import Location
+from actionrec.pipeline.workspace import Location, why_unwritable
 from actionrec.store import files
 
 Answer = dict[str, Any]
@@ -44,6 +44,8 @@ def checked_output(
         raise ActionrecError(f"The output must be a file ending in {', '.join(suffixes)}, but got {output}.")
     if uri in inputs:
         raise ActionrecError(f"The output {output} would overwrite an input. Choose another name.")
+    if blocker := why_unwritable(posixpath.dirname(uri)):
+        raise ActionrecError(f"The output {output} cannot be written, because {blocker}. Choose another.")
     return uri, suffix
 
 

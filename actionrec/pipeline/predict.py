@@ -21,7 +21,8 @@ from actionrec.store import files
 
 def load(model: Location, *, workspace: Location | None = None) -> Model:
     """A model by MLflow URI or by name: its champion, or its newest version if it has none."""
-    return Model(Workspace(workspace, create=False).find_model(model)[1])
+    with Workspace(workspace, create=False) as space:
+        return Model(space.find_model(model)[1])
 
 
 def predict(

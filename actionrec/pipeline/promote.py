@@ -8,6 +8,7 @@ from actionrec.errors import ActionrecError
 from actionrec.pipeline.workspace import Location, Workspace
 from actionrec.store import files
 from actionrec.tracking import champions, registry
+from actionrec.tracking.backend import Backend
 from actionrec.tracking.registry import CHALLENGER, Version
 from actionrec.tracking.runs import Run
 
@@ -76,8 +77,12 @@ def promote(
 
 def rollback(name: str, *, workspace: Location | None = None) -> dict[str, Any]:
     """Restore the previous champion. Returns `{"version", "previous_champion", "reason", "run_id"}`."""
-    backend = Workspace(workspace, create=False).tracking
-    champion = champions.find_champion(backend, _bare(name))
+    with Workspace(workspace, create=False) as space:
+        return _roll_back(space.tracking, _bare(name))
+
+
+def _roll_back(backend: Backend, name: str) -> dict[str, Any]:
+    champion = champions.find_champion(backend, name)
     if champion is None:
         raise ActionrecError(f"{name} has no champion to roll back. `actionrec promote {name}` makes one.")
     if not (earlier := champions.earlier_champions(backend, name)):

@@ -13,8 +13,8 @@ from actionrec.pipeline.workspace import Location, Workspace
 
 def ui(*, port: int = 5000, workspace: Location | None = None) -> None:
     """Serve MLflow's UI on this machine only, until interrupted."""
-    space = Workspace(workspace, create=False)
-    uri = space.tracking.uri
+    with Workspace(workspace, create=False) as space:
+        uri = space.tracking.uri
     if uri.startswith(("http:", "https:")):
         say("Runs go to an MLflow server. Its UI is at the address in MLFLOW_TRACKING_URI.")
         return

@@ -3,16 +3,17 @@
 import os
 import tempfile
 import uuid
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote
 
 from actionrec.cluster.reach import check_nodes
 from actionrec.cluster.session import Cluster
 from actionrec.errors import ActionrecError
+from actionrec.guest import errors_only
 from actionrec.pipeline.console import say
 from actionrec.store import files
 from actionrec.tracking.shortcut import find_here
@@ -22,15 +23,31 @@ if TYPE_CHECKING:
 
 Location = str | os.PathLike[str]
 SQLITE = "sqlite:///"
+SCRATCH_KINDS = ("predicting", "scoring")
+
+
+def why_unwritable(uri: str) -> str | None:
+    """What stands in the way of writing in a local folder, which need not exist yet."""
+    if files.is_remote(uri):
+        return None
+    nearest = next(each for each in (Path(uri), *Path(uri).parents) if os.path.exists(each))
+    if not nearest.is_dir():
+        return f"{nearest} is a file"
+    return None if os.access(nearest, os.W_OK | os.X_OK) else f"you may not write in {nearest}"
 
 
 class Workspace:
-    """As a context, it stops the Ray that it started. Only one opened with `create` is written to."""
+    """As a context, it stops the Ray that it started, hushes MLflow and explains its failures.
+
+    Only one opened with `create` may be new.
+    """
 
     def __init__(self, location: Location | None = None, *, create: bool = True) -> None:
         self.root = files.absolute(location or os.environ.get("ACTIONREC_WORKSPACE") or "actionrec-workspace")
         if os.path.isfile(self.root):
             raise ActionrecError(f"The workspace {self.root} is a file. Choose a folder.")
+        if create:
+            self.check_writable()
         self.create = create
         self.store = f"{self.root}/store"
         self.extractors = f"{self.store}/extractors"
@@ -38,14 +55,36 @@ class Workspace:
         self.runs = f"{self.root}/runs"
         """A folder for each unfinished run, with its checkpoint."""
         self.reports = f"{self.root}/reports"
+        self.predictions = f"{self.root}/predictions"
         self._shared: set[str] = set()
+        self._exit: ExitStack | None = None
 
     def __enter__(self) -> Self:
+        self._exit = ExitStack()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: Any) -> None:
+        assert self._exit is not None
         if "cluster" in vars(self):
-            self.cluster.stop()
+            self._exit.callback(self.cluster.stop)
+        self._exit.__exit__(*error)
+
+    def check_writable(self) -> None:
+        if blocker := why_unwritable(self.root):
+            raise ActionrecError(
+                f"The workspace {self.root} cannot be written, because {blocker}. "
+                "Choose another with --workspace or ACTIONREC_WORKSPACE."
+            )
+
+    @contextmanager
+    def scratch(self, kind: str) -> Iterator[str]:
+        """A folder that workers can reach. One that a kill leaves behind goes with `inspect --clean`."""
+        assert kind in SCRATCH_KINDS
+        folder = f"{self.runs}/{kind}-{uuid.uuid4().hex}"
+        try:
+            yield folder
+        finally:
+            files.delete(folder)
 
     @property
     def log_file(self) -> str:
@@ -92,8 +131,12 @@ class Workspace:
 
     @cached_property
     def tracking(self) -> "Backend":
-        from actionrec.tracking.backend import Backend
+        from actionrec.tracking.backend import Backend, explaining_failures
 
+        if self._exit is not None:
+            for name in ("mlflow", "alembic"):
+                self._exit.enter_context(errors_only(name))
+            self._exit.enter_context(explaining_failures())
         return Backend(self.root, create=self.create)
 
     def find_model(self, model: Location) -> tuple[str, Path]:

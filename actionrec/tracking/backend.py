@@ -3,17 +3,22 @@
 import os
 import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError
 from actionrec.store import files
+from actionrec.tracking.shortcut import LOCATION
 
+MISSING, EXISTING = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
 _SERVED = ("http:", "https:")
 _CREDENTIALS = re.compile(r"(?<=://)(?P<user>[^:/@]*)(?::(?P<password>.*))?@")
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
@@ -37,38 +42,42 @@ class Backend:
                 "Set MLFLOW_TRACKING_URI to an MLflow server."
             )
         if not (given or create or database.exists()):
-            raise ActionrecError(
-                f"There are no models in {workspace}. Train one, or choose another workspace with "
-                "--workspace or ACTIONREC_WORKSPACE."
-            )
+            raise no_models(workspace)
+        self.place = _shown(given) if given else workspace
+        """For messages."""
         self.uri = given or f"sqlite:///{quote(str(database))}"
         if given and (remote or not database.exists()):
             self.client = _connect(self.uri)
             return
         database.parent.mkdir(parents=True, exist_ok=True)
+        writable = os.access(workspace, os.W_OK)
         # Processes that open a new database together would race its migrations.
-        with FileLock(f"{database}.lock"):
+        with FileLock(f"{database}.lock") if writable else nullcontext():
             self.client = _connect(self.uri) if given else MlflowClient(self.uri, self.uri)
-            self._follow_move(database)
+            if writable:
+                self._follow_move(database)
 
     def experiment(self, name: str) -> str:
         """The id of the experiment with this name, which is made if need be."""
         found = self.client.get_experiment_by_name(name)
         if found is None:
             served = self.uri.startswith(_SERVED)  # a server knows where its artifacts go
-            try:
+            with allowing(EXISTING):
                 return self.client.create_experiment(name, None if served else self._artifacts)
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
-                return self.experiment(name)
+            return self.experiment(name)
         if found.lifecycle_stage != "active":
             self.client.restore_experiment(found.experiment_id)
         return found.experiment_id
 
+    def find_run(self, run_id: str) -> Run | None:
+        """A deleted run is found until MLflow collects it."""
+        with allowing(MISSING):
+            return self.client.get_run(run_id)
+        return None
+
     def _follow_move(self, database: Path) -> None:
         """MLflow records absolute artifact paths, so a moved workspace needs them rewritten."""
-        marker = database.with_name("mlflow.location")
+        marker = database.with_name(LOCATION)
         old, new = marker.read_text() if marker.exists() else None, self._artifacts
         if old == new:
             return
@@ -80,6 +89,45 @@ class Backend:
                     {"old": old, "new": new},
                 )
         files.write_bytes(str(marker), new.encode())
+
+
+def no_models(place: str) -> ActionrecError:
+    return ActionrecError(
+        f"There are no models in {place}. Train one, or choose another workspace with "
+        "--workspace or ACTIONREC_WORKSPACE."
+    )
+
+
+@contextmanager
+def allowing(error_code: str) -> Iterator[None]:
+    """Like `suppress`, for one of MLflow's error codes."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != error_code:
+            raise
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """A server may go away, or a database be locked or read-only, at any call."""
+    try:
+        yield
+    except MlflowException as error:
+        reason = _without_password(str(error).partition("\n")[0], os.environ.get("MLFLOW_TRACKING_URI", ""))
+        raise ActionrecError(
+            f"MLflow failed ({error.error_code}): {reason:.300} Check MLFLOW_TRACKING_URI, or that the "
+            "workspace's mlflow.db can be written, and run the command again."
+        ) from None
+
+
+def pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """All the results of one of the client's searches, which give as few as 100 at a time."""
+    page = search(*arguments)
+    yield from page
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        yield from page
 
 
 def _given_uri() -> str | None:
@@ -101,16 +149,20 @@ def _connect(uri: str) -> MlflowClient:
         client.get_experiment_by_name("Default")
         return client
     except Exception as error:  # each kind of store, and each database driver, has errors of its own
-        reason = str(error).replace(uri, _shown(uri))
-        if (found := _CREDENTIALS.search(uri)) and found["password"]:
-            reason = reason.replace(found["password"], "***").replace(unquote(found["password"]), "***")
         raise ActionrecError(
             f"Cannot use MLflow at {_shown(uri)}. Check MLFLOW_TRACKING_URI, any credentials, and that the "
-            f"server is running. {reason:.300}"
+            f"server is running. {_without_password(str(error), uri):.300}"
         ) from None
     finally:
         if impatient:
             del os.environ[_RETRIES]
+
+
+def _without_password(text: str, uri: str) -> str:
+    text = text.replace(uri, _shown(uri))
+    if (found := _CREDENTIALS.search(uri)) and found["password"]:
+        return text.replace(found["password"], "***").replace(unquote(found["password"]), "***")
+    return text
 
 
 def _shown(uri: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from actionrec.tracking.backend import Backend
+from actionrec.tracking.backend import Backend, pages
 from actionrec.tracking.registry import CHAMPION, Version, aliases
 
 _EARLIER = "earlier_champions"
@@ -19,7 +19,7 @@ def earlier_champions(backend: Backend, name: str) -> list[int]:
     """Where rollbacks would go, the next one last. Versions that have been deleted are left out."""
     client, champion = backend.client, find_champion(backend, name)
     listed = [int(number) for number in client.get_registered_model(name).tags.get(_EARLIER, "").split()]
-    existing = {int(version.version) for version in client.search_model_versions(f"name = '{name}'")}
+    existing = {int(each.version) for each in pages(client.search_model_versions, f"name = '{name}'")}
     earlier = [number for number in listed if number in existing]
     # The alias and the tag are two writes. Stopping between them leaves the champion last in the list.
     while champion and earlier[-1:] == [champion.number]:

@@ -1,25 +1,30 @@
 """Registered models: adding versions and finding them."""
 
+import atexit
 import os
 import re
+import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlparse
 
 import mlflow
 from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.inference.bundle import read_card
-from actionrec.tracking.backend import Backend
+from actionrec.tracking.backend import EXISTING, MISSING, Backend, allowing, no_models, pages
 from actionrec.tracking.runs import Run
+from actionrec.tracking.serving import SIGNATURE
 from actionrec.tracking.shortcut import BUNDLE
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REGISTERED = re.compile(r"(?:models:/)?(?P<name>\w[\w.\-]*)(?:/(?P<version>\d+|latest)|@(?P<alias>[\w-]+))?")
+_EXPECTED = "MODEL comes first, as NAME or models:/NAME/3. `actionrec inspect` lists them."
 # actionrec is left out: it is not on PyPI, where that name could bring a stranger's package.
 _REQUIREMENTS = ("mlflow", "torch", "torchvision", "timm", "av", "numba")
 
@@ -39,10 +44,8 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
     # The hashes and groups are too many for tags, so a tag names their file.
     lineage = f"runs:/{run.id}/model/artifacts/{BUNDLE}/lineage.json"
     tags = {**tags, "recipe": f"runs:/{run.id}/recipe.yaml", "lineage": lineage}
-    # MLflow advises type hints and an input example, neither of which suits a video's bytes.
+    # MLflow advises an input example, which would have to be a video.
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        from actionrec.tracking.serving import SIGNATURE
-
         mlflow.pyfunc.save_model(
             f"{folder}/model",
             python_model=str(Path(__file__).with_name("pyfunc_entry.py")),
@@ -53,11 +56,8 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
             ],
         )
         client.log_artifacts(run.id, f"{folder}/model", "model")
-    try:
+    with allowing(EXISTING):
         client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
     # A run that was killed just after registering must not register twice when it resumes.
     made = client.search_model_versions(f"run_id = '{run.id}'")
     source = f"{client.get_run(run.id).info.artifact_uri}/model"
@@ -73,15 +73,12 @@ def _describe(run: Run, bundle: Path) -> str:
 
 
 def aliases(backend: Backend, name: str) -> dict[str, int]:
-    try:
-        return {
-            alias: int(number) for alias, number in backend.client.get_registered_model(name).aliases.items()
-        }
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        known = [each.name for each in backend.client.search_registered_models(max_results=100)]
-        raise ActionrecError(unknown_name("model", name, known)) from None
+    with allowing(MISSING):
+        named = backend.client.get_registered_model(name).aliases
+        return {alias: int(number) for alias, number in named.items()}
+    if known := [each.name for each in pages(backend.client.search_registered_models)]:
+        raise ActionrecError(unknown_name("model", name, known))
+    raise no_models(backend.place)
 
 
 def is_registered_name(model: str) -> bool:
@@ -93,7 +90,7 @@ def find_version(backend: Backend, model: str) -> Version:
     """The version that `model` means. A bare name means its champion, or else its newest version."""
     match = _REGISTERED.fullmatch(model)
     if not match:
-        raise ActionrecError(f"Expected a model such as NAME or models:/NAME/3, but got {model!r}.")
+        raise ActionrecError(f"{model!r} is not a model's name. {_EXPECTED}")
     name, number, alias = match.group("name", "version", "alias")
     named = aliases(backend, name)
     if alias and alias not in named:
@@ -112,15 +109,10 @@ def find_version(backend: Backend, model: str) -> Version:
 def read_run_file(backend: Backend, version: Version, name: str) -> bytes | None:
     """A file of the run that trained `version`, or None if the run or the file is gone."""
     run_id = backend.client.get_model_version(version.name, str(version.number)).run_id
-    try:
-        if not run_id or all(each.path != name for each in backend.client.list_artifacts(run_id)):
-            return None
-    except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return None
-        raise
-    with tempfile.TemporaryDirectory() as folder:
-        return Path(backend.client.download_artifacts(run_id, name, folder)).read_bytes()
+    with allowing(MISSING), tempfile.TemporaryDirectory() as folder:
+        if run_id and any(each.path == name for each in backend.client.list_artifacts(run_id)):
+            return Path(backend.client.download_artifacts(run_id, name, folder)).read_bytes()
+    return None
 
 
 def load_served(bundle: Path) -> Any:
@@ -134,11 +126,16 @@ def fetch_bundle(backend: Backend | None, model: Version | str) -> Path:
         if isinstance(model, Version):
             assert backend is not None
             model = backend.client.get_model_version_download_uri(model.name, str(model.number))
-        uri = backend.uri if backend else None
-        folder = mlflow.artifacts.download_artifacts(model, tracking_uri=uri, registry_uri=uri)
+        uri, copy = backend.uri if backend else None, None
+        if urlparse(model).scheme not in ("", "file"):  # MLflow never removes a folder that it chose itself
+            copy = tempfile.mkdtemp(prefix="actionrec-model-")
+            atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        folder = mlflow.artifacts.download_artifacts(model, dst_path=copy, tracking_uri=uri, registry_uri=uri)
     except (MlflowException, OSError) as error:
-        raise ActionrecError(f"Cannot fetch the model {model}: {error}") from error
+        raise ActionrecError(
+            f"Cannot fetch the model {model}: {str(error).rstrip('.')}. {_EXPECTED}"
+        ) from error
     bundle = Path(folder, "artifacts", BUNDLE)
     if not bundle.is_dir():
-        raise ActionrecError(f"{model} is not a model that actionrec trained.")
+        raise ActionrecError(f"{model} is not a model that actionrec trained. {_EXPECTED}")
     return bundle

@@ -7,6 +7,7 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -14,12 +15,11 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
-from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import recipe_fields, recipe_yaml
-from actionrec.tracking.backend import Backend
+from actionrec.tracking.backend import Backend, pages
 from actionrec.training.checkpoints import Record
 from actionrec.training.metrics import Predictions, predictions_table
 
@@ -47,13 +47,9 @@ class Run:
     @classmethod
     def reopen(cls, backend: Backend, run_id: str) -> Self | None:
         """The run, running again, or None if it has been deleted."""
-        try:
-            if backend.client.get_run(run_id).info.lifecycle_stage != "active":
-                return None
-        except MlflowException as error:
-            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-                return None
-            raise
+        found = backend.find_run(run_id)
+        if not found or found.info.lifecycle_stage != "active":
+            return None
         backend.client.update_run(run_id, status="RUNNING")
         backend.client.set_tag(run_id, _PROCESS, _this_process())
         return cls(backend, run_id)
@@ -64,7 +60,7 @@ class Run:
 
     def child_statuses(self) -> dict[str, str]:
         experiment = self.client.get_run(self.id).info.experiment_id
-        children = self.client.search_runs([experiment], f"tags.mlflow.parentRunId = '{self.id}'")
+        children = pages(self.client.search_runs, [experiment], f"tags.mlflow.parentRunId = '{self.id}'")
         return {child.info.run_id: child.info.status for child in children}
 
     def __enter__(self) -> Self:
@@ -88,8 +84,8 @@ class Run:
         self.log_file("recipe.yaml", recipe_yaml(recipe).encode())
         if not self.client.get_run(self.id).data.params:
             fields = {name: part for name, part in recipe_fields(recipe).items() if name != "search"}
-            params = [Param(name, str(value)[:MAX_PARAM_VAL_LENGTH]) for name, value in _flatten(fields)]
-            self.client.log_batch(self.id, params=params)
+            params = {_key(name): str(value)[:MAX_PARAM_VAL_LENGTH] for name, value in _flatten(fields)}
+            self.client.log_batch(self.id, params=[Param(*each) for each in params.items()])
 
     def log_metrics(self, metrics: Mapping[str, float], *, prefix: str = "") -> None:
         """A metric's horizons make one curve over milliseconds ahead. MLflow would draw a chart for each."""
@@ -97,8 +93,8 @@ class Run:
         for name, value in metrics.items():
             at = _AT_HORIZON.fullmatch(name)
             key, step = (f"{at[1]}_by_ms_ahead", round(1000 * float(at[2]))) if at else (name, 0)
-            batch.append(Metric(prefix + key, value, now, step))
-        self.client.log_batch(self.id, metrics=batch)
+            batch.append(Metric(_key(prefix + key), value, now, step))
+        self._log(batch)
 
     def log_history(self, history: list[Record]) -> None:
         """Log the epochs that this run does not have yet, counting on through the stages."""
@@ -112,8 +108,13 @@ class Run:
             if name not in ("stage", "epoch", "epochs")
         ]
         if metrics:
-            self.client.log_batch(self.id, metrics=metrics)
+            self._log(metrics)
             self._epochs_logged = len(history)
+
+    def _log(self, metrics: list[Metric]) -> None:
+        """In another thread, since MLflow would tie them to this one's active model, which is the user's."""
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self.client.log_batch, self.id, metrics).result()
 
     def log_predictions(self, name: str, predictions: Predictions) -> None:
         sink = pa.BufferOutputStream()
@@ -128,7 +129,10 @@ class Run:
 
 def close_abandoned(backend: Backend, experiment: str) -> None:
     """Close the runs that were left open by a process of this machine that has since been killed."""
-    for run in backend.client.search_runs([backend.experiment(experiment)], "status = 'RUNNING'"):
+    # In a list, because closing a run would shift the later pages.
+    for run in list(
+        pages(backend.client.search_runs, [backend.experiment(experiment)], "status = 'RUNNING'")
+    ):
         host, _, pid = run.data.tags.get(_PROCESS, "").rpartition(":")
         if host == socket.gethostname() and not _is_alive(int(pid)):
             Run(backend, run.info.run_id).close("KILLED")
@@ -144,6 +148,11 @@ def _is_alive(pid: int) -> bool:
 
 def _this_process() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def _key(name: str) -> str:
+    """A name that MLflow accepts. Users name inputs, and their own models' options may hold any text."""
+    return re.sub(r"[^\w.\- ]", "_", name)[:MAX_ENTITY_KEY_LENGTH]
 
 
 def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.pyfunc import PythonModel, PythonModelContext
@@ -39,8 +40,11 @@ class ServedModel(PythonModel):
 
         return Model(self.bundle, isolate=True)  # a decoder's crash must not take the server with it
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        """A `{"label", "scores"}` for each row. MLflow would take type hints here for a schema."""
+    def predict(self, context, model_input: pd.DataFrame, params=None):  # type: ignore[no-untyped-def]
+        """A `{"label", "scores"}` for each row.
+
+        MLflow warns without this hint, and takes others for a schema.
+        """
         answers = []
         for number, (_, row) in enumerate(model_input.iterrows()):
             try:

@@ -9,6 +9,8 @@ from urllib.parse import unquote
 
 BUNDLE = "bundle"
 """The name of our artifact within an MLflow model."""
+LOCATION = "mlflow.location"
+"""A file beside the database, with the URI that the database has for the workspace's artifacts."""
 _NAME_OR_VERSION = re.compile(r"(?:models:/)?(?P<name>\w[\w.\-]*)(?:/(?P<version>\d{1,9}))?")
 _QUERY = """
     SELECT version, storage_location FROM model_versions
@@ -30,10 +32,11 @@ def find_here(workspace: str, model: str) -> tuple[str, Path] | None:
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
             found = connection.execute(_QUERY, {"name": match["name"], "version": number}).fetchone()
-    except sqlite3.Error:  # such as another MLflow's schema
+        # After a move or a copy, the database names the old place until a command that may write opens it.
+        recorded = database.with_name(LOCATION).read_text() + "/"
+    except (sqlite3.Error, OSError):  # such as another MLflow's schema
         return None
-    # Just after a move or a copy, the database still names the old place.
-    if not found or not (found[1] or "").startswith(Path(workspace).as_uri() + "/"):
+    if not found or not (found[1] or "").startswith(recorded):
         return None
-    bundle = Path(unquote(found[1].removeprefix("file://")), "artifacts", BUNDLE)
+    bundle = Path(workspace, "artifacts", unquote(found[1].removeprefix(recorded)), "artifacts", BUNDLE)
     return (f"models:/{match['name']}/{found[0]}", bundle) if bundle.is_dir() else None

@@ -4,7 +4,7 @@ from actionrec.tracking.shortcut import find_here
 
 
 def test_the_shortcut_finds_what_the_registry_does(workspace):
-    assert find_here(str(workspace), "tiny") is None, "a copy must not use the original's files"
+    assert find_here(str(workspace), "tiny")[1].is_relative_to(workspace), "a copy must use its own files"
     backend = Workspace(workspace).tracking
     client, first = backend.client, backend.client.get_model_version("tiny", "1")
 
