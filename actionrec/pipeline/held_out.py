@@ -1,5 +1,6 @@
 """The clips that two models are compared on, and whether either has seen them."""
 
+import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Self
@@ -8,9 +9,11 @@ from pydantic import BaseModel
 
 from actionrec.datasets import Clip, Dataset
 from actionrec.datasets.text import examples
+from actionrec.extract.sources import find_sources
 from actionrec.inference.bundle import Lineage
 from actionrec.pipeline.console import plural
 from actionrec.pipeline.prepare import Prepared
+from actionrec.store import files
 
 TEST_SPLIT = "test_split.json"
 """A training run's record of its test split. Unlike its predictions, it has each clip's rate and range."""
@@ -22,9 +25,11 @@ class HeldOut(BaseModel):
     """The hash that each file must still have, by path."""
     shared_groups: list[str] = []
     """Groups that a published split puts on both sides by design, as NTU's cross-view does with people."""
+    workspace: str | None = None
+    """Where the workspace was when these paths were recorded."""
 
     @classmethod
-    def of_run(cls, prepared: Prepared) -> Self:
+    def of_run(cls, prepared: Prepared, *, workspace: str) -> Self:
         test, contents = prepared.splits["test"], prepared.contents
         # Only a published split can repeat training footage.
         clips = [
@@ -34,13 +39,26 @@ class HeldOut(BaseModel):
         ]
         learnt = (clip for split in ("train", "val") for clip in prepared.splits[split].dataset.clips)
         dataset = replace(test.dataset, clips=clips, notes=[])
-        return cls.beside(dataset, learnt, contents={clip.path: contents[clip.path] for clip in clips})
+        held_out = cls.beside(dataset, learnt, contents={clip.path: contents[clip.path] for clip in clips})
+        return held_out.model_copy(update={"workspace": workspace})
 
     @classmethod
     def beside(cls, test: Dataset, others: Iterable[Clip], *, contents: dict[str, str]) -> Self:
         """`others` are the clips in the same data set's other splits."""
         shared = _groups(test.clips) & _groups(others) if test.official else set()
         return cls(dataset=test, contents=contents, shared_groups=sorted(shared))
+
+    def following(self, workspace: str) -> Self:
+        """Look for missing files at the same place relative to `workspace`, in case they moved with it."""
+        if self.workspace in (None, workspace):
+            return self
+        missing = find_sources(list(self.contents))[1]
+        guesses = {path: files.join(workspace, posixpath.relpath(path, self.workspace)) for path in missing}
+        found = find_sources(list(guesses.values()))[0]
+        moved = {old: new for old, new in guesses.items() if new in found}
+        clips = [replace(clip, path=moved.get(clip.path, clip.path)) for clip in self.dataset.clips]
+        contents = {moved.get(path, path): content for path, content in self.contents.items()}
+        return self.model_copy(update={"dataset": replace(self.dataset, clips=clips), "contents": contents})
 
     def why_altered(self, contents: Mapping[str, str]) -> str | None:
         """`contents` has the hashes of the files that are there now."""

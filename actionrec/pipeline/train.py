@@ -85,7 +85,9 @@ def publish(
         result[split], result["report"] = log_results(
             workspace, tracked, job.predictions(split), recipe, split=split, facts=facts, history=history
         )
-    tracked.log_file(TEST_SPLIT, HeldOut.of_run(prepared).model_dump_json().encode())
+    tracked.log_file(
+        TEST_SPLIT, HeldOut.of_run(prepared, workspace=workspace.root).model_dump_json().encode()
+    )
     tags = {
         "actionrec_version": prepared.card.actionrec_version,
         "data": data,

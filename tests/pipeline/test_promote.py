@@ -131,6 +131,17 @@ def test_clips_that_either_model_has_seen_are_refused(workspace, tmp_path):
     assert "on the group of 1 of the 1 comparison clip: 'p2'" in namesake
 
 
+@pytest.mark.slow
+def test_clips_that_moved_with_the_workspace_are_found(workspace, tmp_path_factory):
+    data = write_csv(workspace.parent / "clips.csv", skeleton_rows(workspace.parent / "data"))
+    actionrec.train(data, "sttformer-small", SKELETONS, workspace=workspace)
+    moved = workspace.parent.rename(tmp_path_factory.mktemp("moved") / "project")
+    promoted = actionrec.promote("pose", min_accuracy=0, workspace=moved / "workspace")
+    assert promoted["promoted"], promoted["reason"]
+    scored = scored_clips(moved / "workspace", promoted["run_id"], "challenger_predictions.parquet")
+    assert [Path(row["path"]).parents[1] for row in scored] == [moved / "data"] * 2
+
+
 def test_the_test_split_is_scored_as_it_was_or_not_at_all(workspace, tmp_path):
     rows = skeleton_rows(tmp_path / "data")
     data = write_csv(tmp_path / "clips.csv", rows)
