@@ -11,6 +11,10 @@ import actionrec
 from actionrec.cli.shared import Json, WorkspaceOption, app, show
 
 REJECTS_SHOWN = 20
+_FOLDERS = (
+    ("predictions", "Batch predictions", "A rerun reuses them. They can be deleted at any time."),
+    ("scratch", "Scratch folders", "Unless their command is running, they can be deleted."),
+)
 
 
 @app.command()
@@ -91,6 +95,10 @@ def _contents(result: Mapping[str, Any]) -> Iterator[str]:
     yield f"Unfinished runs: {len(result['unfinished_runs'])}"
     for run in result["unfinished_runs"]:
         yield f"  {run['run_id']}  {run['status']}, last written {run['last_written']}, {run['path']}"
+    for key, title, advice in _FOLDERS:
+        if folders := result[key]:
+            yield f"{title}: {len(folders):,}, {decimal(sum(each['bytes'] for each in folders))}. {advice}"
+            yield from (f"  {each['path']}, last written {each['last_written']}" for each in folders)
 
 
 def _actions(result: Mapping[str, Any]) -> Iterator[str]:

@@ -2,19 +2,38 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rich.filesize import decimal
 
 from actionrec.errors import ActionrecError
 from actionrec.pipeline.cleaning import clean_workspace
 from actionrec.pipeline.console import plural, progress_bar, say
-from actionrec.pipeline.workspace import Location, Workspace
+from actionrec.pipeline.workspace import SCRATCH_KINDS, Location, Workspace
 from actionrec.store import files, maintenance
-from actionrec.store.files import File
 from actionrec.store.maintenance import KEEP_DAYS
 from actionrec.store.survey import Damage, StoredTable, Survey, check_shards, survey
 from actionrec.store.table import FORMAT_VERSION, check_format
+
+if TYPE_CHECKING:
+    from actionrec.tracking.backend import Backend
+
+
+class _Folder(NamedTuple):
+    uri: str
+    size: int
+    modified_ns: int
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"path": self.uri, "bytes": self.size, "last_written": _time(self.modified_ns)}
+
+    @property
+    def is_scratch(self) -> bool:
+        return posixpath.basename(self.uri).partition("-")[0] in SCRATCH_KINDS
 
 
 def inspect(
@@ -29,11 +48,11 @@ def inspect(
     confirm: Callable[[str], bool] = lambda question: True,
     workspace: Location | None = None,
 ) -> dict[str, Any]:
-    """Returns `{"workspace", "empty", "bytes", "tables", "rejected", "models", "unfinished_runs"}`.
+    """Returns `{"workspace", "empty", "bytes", "tables", "rejected", "models", "unfinished_runs", ...}`.
 
-    These describe the workspace as it was found. `clip` adds `"sheet"`, `verify` adds `"damaged"`,
-    `forget_rejects` adds `"forgotten"`, and `clean` adds `"removed"` and `"kept"`. With `dry_run` they say
-    what would happen. `confirm` is asked before whole tables or weights go.
+    These, `"predictions"` and `"scratch"` describe the workspace as it was found. `clip` adds `"sheet"`,
+    `verify` adds `"damaged"`, `forget_rejects` adds `"forgotten"`, and `clean` adds `"removed"` and `"kept"`.
+    With `dry_run` they say what would happen. `confirm` is asked before whole tables or weights go.
     """
     if not keep_days >= 0:
         raise ActionrecError(f"--keep-days must be 0 or more, but got {keep_days}.")
@@ -41,14 +60,32 @@ def inspect(
         raise ActionrecError("--dry-run goes with --clean or --forget-rejects.")
     if output and not (clip and os.fspath(output).lower().endswith(".png")):
         raise ActionrecError(f"--output takes a .png file to draw --clip in, but got {output}.")
-    space = Workspace(workspace, create=False)
-    found = survey(space.store)
+    with Workspace(workspace, create=False) as space:
+        found = survey(space.store)
+        result, backend = _describe(space, found)
+        if clip:
+            result["sheet"] = _save_sheet(found, files.absolute(clip), output)
+        if found.damaged and not verify:
+            say(f"{plural(len(found.damaged), 'record')} of the store cannot be read. See --verify.")
+        damaged = _verify(found) if verify else []
+        if verify:
+            result["damaged"] = [{"path": each.uri, "reason": each.reason} for each in damaged]
+        if clean:
+            result |= clean_workspace(
+                space, found, backend, damaged, keep_days=keep_days, dry_run=dry_run, confirm=confirm
+            )
+            result["removed"] += _clean_scratch(space, dry_run=dry_run)
+        if forget_rejects:
+            result["forgotten"] = len({each["path"] for each in result["rejected"]})
+            if not dry_run:
+                maintenance.forget_rejects(survey(space.store) if clean else found)
+    return result | ({"dry_run": True} if dry_run else {})
+
+
+def _describe(space: Workspace, found: Survey) -> tuple[dict[str, Any], "Backend | None"]:
+    runs, predictions = _folders(space.runs), _folders(space.predictions)
     has_database = bool(files.stat(f"{space.root}/mlflow.db"))
-    empty = not (found.files or has_database)
-    # Asking for MLflow where there is none would create it.
-    backend = (
-        space.tracking if has_database or (not empty and os.environ.get("MLFLOW_TRACKING_URI")) else None
-    )
+    empty = not (found.files or has_database or runs or predictions)
     result: dict[str, Any] = {
         "workspace": space.root,
         "empty": empty,
@@ -56,30 +93,24 @@ def inspect(
         "tables": [_describe_table(table) for table in found.tables],
         "rejected": found.rejects(),
         "models": [],
-        "unfinished_runs": _unfinished_runs(files.list_files(space.runs)),
+        "unfinished_runs": [
+            {"run_id": files.read_bytes(marker).decode(), "status": "UNKNOWN"} | folder.facts
+            for folder in runs
+            if files.stat(marker := f"{folder.uri}/run_id")
+        ],
+        "predictions": [folder.facts for folder in predictions],
+        "scratch": [folder.facts for folder in runs if folder.is_scratch],
     }
-    if backend:
-        from actionrec.tracking import usage
+    # Asking for MLflow where there is none would create it.
+    if not (has_database or (not empty and os.environ.get("MLFLOW_TRACKING_URI"))):
+        return result, None
+    backend = space.tracking
+    from actionrec.tracking import usage
 
-        result["models"] = usage.list_models(backend)
-        for run in result["unfinished_runs"]:
-            run["status"] = usage.run_status(backend, run["run_id"])
-    if clip:
-        result["sheet"] = _save_sheet(found, files.absolute(clip), output)
-    if found.damaged and not verify:
-        say(f"{plural(len(found.damaged), 'record')} of the store cannot be read. See --verify.")
-    damaged = _verify(found) if verify else []
-    if verify:
-        result["damaged"] = [{"path": each.uri, "reason": each.reason} for each in damaged]
-    if clean:
-        result |= clean_workspace(
-            space, found, backend, damaged, keep_days=keep_days, dry_run=dry_run, confirm=confirm
-        )
-    if forget_rejects:
-        result["forgotten"] = len({each["path"] for each in result["rejected"]})
-        if not dry_run:
-            maintenance.forget_rejects(survey(space.store) if clean else found)
-    return result | ({"dry_run": True} if dry_run else {})
+    result["models"] = usage.list_models(backend)
+    for run in result["unfinished_runs"]:
+        run["status"] = usage.run_status(backend, run["run_id"])
+    return result, backend
 
 
 def _describe_table(table: StoredTable) -> dict[str, Any]:
@@ -102,21 +133,29 @@ def _time(modified_ns: int) -> str:
     return datetime.fromtimestamp(modified_ns // 10**9, UTC).isoformat()
 
 
-def _unfinished_runs(run_files: list[File]) -> list[dict[str, Any]]:
-    runs = []
-    for marker in (file for file in run_files if file.uri.endswith("/run_id")):
-        folder, run_id = posixpath.dirname(marker.uri), files.read_bytes(marker.uri).decode()
-        within = [file for file in run_files if file.uri.startswith(f"{folder}/")]
-        runs.append(
-            {
-                "run_id": run_id,
-                "status": "UNKNOWN",
-                "path": folder,
-                "bytes": sum(file.size for file in within),
-                "last_written": _time(max(file.modified_ns for file in within)),
-            }
-        )
-    return runs
+def _folders(parent: str) -> list[_Folder]:
+    within = defaultdict(list)
+    for file in files.list_files(parent):
+        name, slash, _ = file.uri.removeprefix(f"{parent}/").partition("/")
+        if slash:
+            within[f"{parent}/{name}"].append(file)
+    return [
+        _Folder(uri, sum(file.size for file in its), max(file.modified_ns for file in its))
+        for uri, its in within.items()
+    ]
+
+
+def _clean_scratch(space: Workspace, *, dry_run: bool) -> list[dict[str, Any]]:
+    """A batch writes its scratch folder once and then only reads it, so age alone tells that it has ended."""
+    removed = []
+    for folder in _folders(space.runs):
+        if folder.is_scratch and maintenance.age_days(folder.modified_ns) > KEEP_DAYS:
+            reason = "a killed command left it"
+            removed.append({"kind": "scratch", "path": folder.uri, "bytes": folder.size, "reason": reason})
+            if not dry_run:
+                say(f"To remove: scratch {folder.uri} ({decimal(folder.size)}): {reason}.")
+                files.delete(folder.uri)
+    return removed
 
 
 def _save_sheet(found: Survey, clip: str, output: Location | None) -> str:

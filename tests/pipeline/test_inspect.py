@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,22 @@ def command(workspace, *arguments):
 
 def paths(entries):
     return [each["path"] for each in entries]
+
+
+def test_it_lists_predictions_and_cleans_only_old_scratch(tmp_path):
+    names = ["predictions/tiny-1/parts/a", "runs/predicting-new/a", "runs/predicting-old/a", "runs/f00/a"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_bytes(b"abc")
+        if "new" not in name:
+            os.utime(tmp_path / name, (0, 0))
+    result = actionrec.inspect(clean=True, dry_run=True, workspace=tmp_path)
+    assert [(each["path"], each["bytes"]) for each in result["predictions"]] == [
+        (f"{tmp_path}/predictions/tiny-1", 3)
+    ]
+    assert paths(result["removed"]) == [f"{tmp_path}/runs/predicting-old"]
+    assert "Scratch folders: 2, 6 bytes" in command(tmp_path, "--clean").stdout
+    assert [(tmp_path / name).exists() for name in names] == [True, True, False, True]
 
 
 def test_it_describes_a_trained_workspace(workspace, trained):
