@@ -81,10 +81,11 @@ def test_the_demo_learns_and_connects_to_nothing_but_loopback(installed):
     assert not any(word in run["err"] for word in ("INFO", "WARNING", "Warning", "Traceback")), run["err"]
 
     readme = (Path(__file__).parent.parent / "README.md").read_text()
-    quick_start = re.findall(r"^\$ (actionrec \w+ demo\b.*)", readme, re.MULTILINE)
+    quick_start = re.findall(r"^\$ (actionrec \w+ demo\b.*)\n(\S+ \S+)", readme, re.MULTILINE)
     assert quick_start
-    for line in quick_start:
-        subprocess.run(f"{folder}/site/bin/{line}", shell=True, cwd=folder, env=env, check=True)
+    for line, start in quick_start:
+        printed = subprocess.check_output(f"{folder}/site/bin/{line}", shell=True, cwd=folder, env=env)
+        assert printed.decode().startswith(start)
 
     moved = shutil.move(folder / "actionrec-workspace", folder / "moved")
     predict = [

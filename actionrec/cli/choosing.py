@@ -10,6 +10,7 @@ from actionrec.cli.shared import (
     Json,
     Overrides,
     RecipeName,
+    TakesOverrides,
     WorkspaceOption,
     app,
     describe_training,
@@ -20,7 +21,7 @@ from actionrec.cli.shared import (
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A registered model.")]
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def tune(
     data: Data,
     overrides: Overrides = None,

@@ -10,6 +10,7 @@ from actionrec.cli.shared import (
     Json,
     Overrides,
     RecipeName,
+    TakesOverrides,
     WorkspaceOption,
     app,
     describe_prediction,
@@ -19,7 +20,7 @@ from actionrec.cli.shared import (
 )
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def demo(
     overrides: Overrides = None,
     recipe: RecipeName = "demo",
@@ -33,7 +34,7 @@ def demo(
     show(result, f"{describe_training(result)}\n{new}", as_json=json)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def ingest(
     data: Data,
     overrides: Overrides = None,
@@ -49,7 +50,7 @@ def ingest(
     show(result, describe_ingest(result), as_json=json)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def train(
     data: Data,
     overrides: Overrides = None,

@@ -1,12 +1,21 @@
 """Commands that run a model on raw files."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 import actionrec
-from actionrec.cli.shared import Json, ModelName, WorkspaceOption, app, describe_prediction, quietly, show
+from actionrec.cli.shared import (
+    Json,
+    ModelName,
+    WorkspaceOption,
+    app,
+    describe_prediction,
+    quietly,
+    short,
+    show,
+)
 
 Fps = Annotated[float | None, typer.Option(help="The rate of inputs that carry no clock.")]
 
@@ -40,7 +49,7 @@ def predict(
             "--output", "-o", help="Write a .csv, .json, .jsonl, .parquet or .png. May be repeated."
         ),
     ] = None,
-    engine: Annotated[str, typer.Option(help="Where a batch runs: auto, ray or local.")] = "auto",
+    engine: Annotated[Literal["auto", "ray", "local"], typer.Option(help="Where a batch runs.")] = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
@@ -75,11 +84,11 @@ def explain(
     """Draw a model's attention over the frames that it saw."""
     with quietly(workspace):
         result = actionrec.explain(model, video, output=output, at=at, fps=fps, workspace=workspace)
-    show(result, f"{describe_prediction(result)}\nAttention: {result['output']}", as_json=json)
+    show(result, f"{describe_prediction(result)}\nAttention: {short(result['output'])}", as_json=json)
 
 
 def _describe(answer: Mapping[str, Any]) -> str:
-    name = answer["path"]
+    name = short(answer["path"])
     if "stop_seconds" in answer:
         name += f" ({answer.get('start_seconds', 0):g} to {answer['stop_seconds']:g} s)"
     elif "start_seconds" in answer:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 app = typer.Typer(
     help="From labelled video to a registered action model.",
@@ -34,9 +35,35 @@ WorkspaceOption = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
+class TakesOverrides(TyperCommand):
+    """Tells someone who tries `--epochs 3` how settings are written."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            if error.message.startswith("No such option"):
+                error.message += (
+                    ". Settings are written as train.epochs=10, and `actionrec recipes R` prints them."
+                )
+            raise
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(metadata.version("actionrec"))
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command(workspace: WorkspaceOption = None) -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+def _before_any_command(
+    workspace: WorkspaceOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     if workspace:
         os.environ["ACTIONREC_WORKSPACE"] = workspace
 
@@ -44,7 +71,7 @@ def _before_any_command(workspace: WorkspaceOption = None) -> None:
 @contextmanager
 def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
     """Send all that libraries and their processes print to the log file. Only our progress gets through."""
-    from actionrec.pipeline.console import console
+    from actionrec.pipeline.console import console, say
     from actionrec.pipeline.workspace import Workspace
 
     with ExitStack() as stack:
@@ -57,18 +84,29 @@ def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
             stack.callback(os.dup2, original, descriptor)
             stack.callback(stream.flush)
             os.dup2(log.fileno(), descriptor)
-        yield
+        try:
+            yield
+        except KeyboardInterrupt:
+            say("Interrupted." + (" Run the same command again to go on from here." if create else ""))
+            raise
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
     print(json.dumps(result) if as_json else text)
 
 
+def short(uri: str) -> str:
+    """A path below the current folder, as the user would type it."""
+    return uri.removeprefix(os.path.join(os.getcwd(), ""))
+
+
 def describe_scores(metrics: Mapping[str, Any]) -> str:
+    from actionrec.pipeline.console import plural
+
     text = (
         f"top-1 {metrics['top1']:.1%} "
         f"(95% interval {metrics['top1_low']:.1%} to {metrics['top1_high']:.1%}), "
-        f"top-5 {metrics['top5']:.1%}, on {metrics['count']:,} clips"
+        f"top-5 {metrics['top5']:.1%}, on {plural(metrics['count'], 'clip')}"
     )
     return text + (" (non-causal)" if metrics.get("non_causal") else "")
 
@@ -78,9 +116,9 @@ def describe_training(result: Mapping[str, Any]) -> str:
     for split, title in (("test", "Test"), ("val", "Validation")):
         if result.get(split):
             lines.append(f"{title}: {describe_scores(result[split])}")
-    return "\n".join([*lines, f"Report: {result['report']}"] if result["report"] else lines)
+    return "\n".join([*lines, f"Report: {short(result['report'])}"] if result["report"] else lines)
 
 
 def describe_prediction(answer: Mapping[str, Any]) -> str:
     best = ", ".join(f"{label} {score:.1%}" for label, score in list(answer["scores"].items())[:3])
-    return f"{answer['path']}: {best}"
+    return f"{short(answer['path'])}: {best}"

@@ -10,15 +10,17 @@ from actionrec.cli.shared import (
     Json,
     ModelName,
     Overrides,
+    TakesOverrides,
     WorkspaceOption,
     app,
     describe_scores,
     quietly,
+    short,
     show,
 )
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def evaluate(
     model: ModelName,
     data: Data,
@@ -29,7 +31,7 @@ def evaluate(
     """Score a model on DATA's test split, or on all of it."""
     with quietly(workspace):
         result = actionrec.evaluate(model, data, overrides or (), workspace=workspace)
-    show(result, f"Test: {describe_scores(result)}\nReport: {result['report']}", as_json=json)
+    show(result, f"Test: {describe_scores(result)}\nReport: {short(result['report'])}", as_json=json)
 
 
 @app.command()

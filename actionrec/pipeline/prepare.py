@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from actionrec.datasets import Clip, Dataset, assign_splits
 from actionrec.errors import ActionrecError
 from actionrec.extract.networks import keep_weights, weights_uri
 from actionrec.inference.bundle import WEIGHTS, Card, Lineage, read_card, read_lineage
+from actionrec.models.backbones import create_backbone
 from actionrec.models.base import InputSpec, Task
+from actionrec.models.catalog import MODELS
 from actionrec.models.weights import read_checkpoint, serialise
 from actionrec.pipeline.console import plural, say
 from actionrec.pipeline.ingest import Ingested, describe_ingest, fill_store
@@ -58,7 +61,9 @@ class Prepared:
 
 
 def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
-    recipe, start, parents = _find_start(workspace, in_full(recipe))
+    recipe = in_full(recipe)
+    _check_before_ingest(dataset, recipe)
+    recipe, start, parents = _find_start(workspace, recipe)
     ingested = fill_store(workspace, dataset, recipe)
     say(describe_ingest(ingested.summary))
     contents = {path: facts.content for path, facts in ingested.known.items()}
@@ -109,6 +114,19 @@ def samples_of(ingested: Ingested, dataset: Dataset, split: str | None) -> Sampl
     ]
     part = replace(dataset, clips=[dataset.clips[index] for index in chosen])
     return Samples(part, [ingested.footage[index] for index in chosen], unusable)
+
+
+def _check_before_ingest(dataset: Dataset, recipe: Recipe) -> None:
+    """Mistakes that would otherwise come to light only after hours of decoding."""
+    if len(labels := {clip.label for clip in dataset.clips}) == 1:
+        raise ActionrecError(
+            f"Every clip has the label {min(labels)!r}, but a model needs at least two classes. Name the "
+            "folder above the class folders, add a class, or learn one from gaps with data.background=true."
+        )
+    for switch, name in recipe.model.switches.items() if recipe.model.kind in MODELS else ():
+        if switch.endswith("backbone") and name:
+            with torch.device("meta"):
+                create_backbone(name)
 
 
 def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | None, dict[str, Lineage]]:

@@ -1,5 +1,6 @@
 """A recipe made definite: checked against its model, fitted to DATA, with its extractors' weights at hand."""
 
+import traceback
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -43,7 +44,20 @@ def checked_recipe(recipe: RecipeName | Recipe, overrides: Overrides = ()) -> Re
             raise ActionrecError(f"There is no model file at {file.absolute()}.")
         kind = f"{file.name}:{loaded.model.kind.rpartition(':')[2]}"
         loaded = load_recipe(loaded, {"model.kind": kind, "model.code": file.read_text("utf-8-sig")})
-    model_options(loaded.model)
+    try:
+        model_options(loaded.model)
+    except Exception as error:
+        # Only what the user's own file raised. A SyntaxError names its line itself.
+        name = loaded.model.kind.rpartition(":")[0]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
+        ]
+        if not (lines or isinstance(error, SyntaxError)):
+            raise
+        place = f" at line {lines[-1]}" if lines else ""
+        raise ActionrecError(
+            f"The model file {name} fails{place}: {type(error).__name__}: {error}"
+        ) from error
     return loaded
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.recipe.schema import Recipe
 from actionrec.recipe.section import Section
-from actionrec.recipe.training import StageSettings, Training
+from actionrec.recipe.training import StageSettings
 
 DEFAULT_RECIPE = "tsn-rgb"
 MAX_RECIPE_BYTES, MAX_RECIPE_VALUES = 1 << 20, 100_000
@@ -108,7 +108,9 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals or not key:
-            raise ActionrecError(f"Expected an override such as train.epochs=10, but got {override!r}.")
+            is_recipe = key in builtin_recipes() or key.endswith((".yaml", ".yml"))
+            hint = f" For a recipe, write --recipe {key}." if is_recipe else ""
+            raise ActionrecError(f"Expected an override such as train.epochs=10, but got {override!r}.{hint}")
         parsed[key] = text if key in _TEXT_FIELDS else _parse(text, what=f"the override {override!r}")
     return parsed
 
@@ -177,13 +179,23 @@ def _clear_stages(fields: dict[str, Any], train: Mapping[str, Any]) -> None:
             stages[name] = {key: value for key, value in stage.items() if key not in train}
 
 
+def _suggest_place(name: str, fields: Mapping[str, Any]) -> None:
+    """Refuse a name that is right, but belongs in a part of the recipe or is an option of the command."""
+    if name in ("recipe", "workspace"):
+        raise ActionrecError(f"{name} is not a field of the recipe. Write --{name} VALUE.")
+    for part, field in Recipe.model_fields.items():
+        written = fields[part] if isinstance(fields.get(part), dict) else ()
+        if name in getattr(field.annotation, "model_fields", ()) or name in written:
+            raise ActionrecError(f"Unknown field {name!r}. Did you mean '{part}.{name}'?")
+
+
 def _override(fields: dict[str, Any], key: str, value: Any) -> None:
     prefix = next((prefix for prefix in _DOTTED_KEYS if key.startswith(prefix)), None)
     *parents, last = [*prefix.split(".")[:2], key.removeprefix(prefix)] if prefix else key.split(".")
     if parents == ["train"]:
         _clear_stages(fields, {last: value})
-    if not parents and last not in Recipe.model_fields and last in Training.model_fields:
-        raise ActionrecError(f"Unknown field {last!r}. Did you mean 'train.{last}'?")
+    if not parents and last not in Recipe.model_fields:
+        _suggest_place(last, fields)
     inputs = fields.get("inputs")
     if parents[:1] == ["inputs"] and parents[1:] and isinstance(inputs, dict) and parents[1] not in inputs:
         raise ActionrecError(f"In {key}: " + unknown_name("input", parents[1], map(str, inputs)))
