@@ -15,8 +15,10 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
+import av
 import cv2
 import numpy as np
 import simplejpeg
@@ -25,9 +27,13 @@ from torch import distributed
 
 from actionrec.datasets import Clip, Dataset
 from actionrec.extract.networks import Extractor, fetch_weights, keep_weights
+from actionrec.inference.bundle import Card, Lineage, write_bundle
+from actionrec.inference.model import Model
 from actionrec.media.flow import optical_flow
 from actionrec.models.base import InputSpec
 from actionrec.models.catalog import build_model
+from actionrec.models.compiling import compiling
+from actionrec.models.weights import serialise
 from actionrec.recipe import load_recipe
 from actionrec.recipe.inputs import Features, Input
 from actionrec.sampling.steps import Span
@@ -39,11 +45,15 @@ from actionrec.training.hardware import Hardware
 from actionrec.training.job import Job, run_job
 from actionrec.training.loop import StageLoop
 from actionrec.training.samples import Samples
-from benchmarks import steps
+from actionrec.training.step import without_notices
+from benchmarks import steps, timeline
 from tests.support import jobs
 
 SOURCES, STORED_STEPS = 32, 150
-EPOCH_BATCHES = 200
+COMPILED = ("lsta", "resnet3d", "sttformer")
+# Devices and precisions draw different masks from one seed.
+NO_DROPOUT = mock.patch("torch.nn.functional.dropout", lambda values, *_, **__: values)
+EPOCH_BATCHES = 150
 """Enough that those loaded ahead at an epoch's start are a small share of it."""
 
 
@@ -56,9 +66,9 @@ class Interrupted(Exception):
 
 
 def expect(what: str, error: float, *, limit: float) -> None:
-    print(f"  {what}: {error:.1e} (limit {limit:.0e})")
+    print(f"  {what}: {error:.1e} (limit {limit:.1e})")
     if not error <= limit:  # NaN fails too
-        raise Mismatch(f"{what} is {error:.1e}, above {limit:.0e}")
+        raise Mismatch(f"{what} is {error:.1e}, above {limit:.1e}")
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
@@ -92,6 +102,12 @@ def flow(device: torch.device) -> None:
     for where, frames in ((device.type, grey), (device.type, grey[:101]), ("cpu", grey[:101])):
         seconds = steps.best_seconds(functools.partial(optical_flow, frames, device=where), device, repeats=3)
         print(f"  {(len(frames) - 1) / seconds:.0f} pairs/s on {where}: {len(frames)} frames, host to host")
+    if on_gpu:
+        from actionrec.media.tvl1_cuda import solve_pairs
+
+        batch = torch.from_numpy(grey[: torch.cuda.get_device_properties().multi_processor_count + 1]).cuda()
+        seconds = steps.best_seconds(lambda: solve_pairs(batch), device, repeats=3)
+        print(f"  {(len(batch) - 1) / seconds:.0f} pairs/s within the device")
 
 
 def jpegs(frames: np.ndarray) -> list[bytes]:
@@ -112,6 +128,27 @@ def features(device: torch.device) -> None:
     print(f"  {len(pictures) / seconds:.0f} pictures/s through {settings.backbone}, decoding included")
 
 
+def prediction(device: torch.device) -> None:
+    """The default model with random weights, on 360p H.264."""
+    recipe, seconds = load_recipe("tsn-rgb"), 60 if device.type == "cuda" else 10
+    task = steps.task(6, "frames", rgb=(8, 3, 224, 224))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, path = Path(scratch), f"{scratch}/scene.mp4"
+        with av.open(path, "w") as container:
+            stream = container.add_stream("libx264", 25, {"preset": "veryfast"}, width=640, height=360)
+            for pixels in list(video(25, height=360, width=640)) * seconds:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+            container.mux(stream.encode())
+        (folder / "weights").write_bytes(serialise(build_model(recipe.model, task).state_dict()))
+        fields = {"labels": list("abcdef"), "clip_seconds": 6, "source_fps": None, "actionrec_version": ""}
+        card = Card(recipe=recipe, task=task, **fields)
+        write_bundle(folder, card, Lineage(), weights=f"{scratch}/weights", extractors=scratch)
+        model, reference = Model(folder, device=device.type), Model(folder, device="cpu")
+        found, expected = (each.predict(path, stop_seconds=6)["scores"] for each in (model, reference))
+        expect("largest difference of scores", max(abs(found[k] - expected[k]) for k in found), limit=1e-4)
+        timeline.report_speed(model, path, seconds)
+
+
 def on(job: Job, device: torch.device) -> Job:
     return replace(
         job, recipe=load_recipe(job.recipe, {"train.device": "cpu" if device.type == "cpu" else "gpu"})
@@ -122,9 +159,7 @@ def weights_moved(job: Job) -> list[np.ndarray]:
     """How far training moves every parameter, and every batch norm's statistics."""
     torch.manual_seed(job.recipe.seed)
     start = build_model(job.recipe.model, job.task)
-    # Devices draw different masks from one seed.
-    no_dropout = mock.patch("torch.nn.functional.dropout", lambda values, *_, **__: values)
-    with no_dropout, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with NO_DROPOUT, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         trained = run_job(job, lambda history: None)
     before = start.state_dict()
     moves = {name: (after.cpu() - before[name]).flatten() for name, after in trained.state_dict().items()}
@@ -149,6 +184,22 @@ def two_steps(name: str, device: torch.device) -> None:
             found = weights_moved(on(job, device))
         for what, *pair in zip(("parameters", "statistics"), found, expected, strict=True):
             expect(f"relative error of the change in {what}", relative_error(*pair), limit=1e-2)
+
+
+def compiled_gradients(case: steps.Case, device: torch.device) -> None:
+    """At paper size. bf16 rounds, so the compiled step is held to the error of the uncompiled one."""
+    bench, gradients = steps.Bench(case, device, batch=None if device.type == "cuda" else 1), []
+
+    def watch(optimiser: torch.optim.Optimizer, *_: object) -> None:
+        flat = [p.grad.flatten() for group in optimiser.param_groups for p in group["params"]]
+        gradients.append(torch.cat(flat).numpy(force=True))
+
+    for bf16, compiled in ((False, False), (True, False), (True, device.type == "cuda")):
+        with NO_DROPOUT, steps.timed_algorithms(), compiling(compiled), without_notices():
+            bench.ours(bf16=bf16, watch=watch)()
+    exact, plain, found = gradients
+    limit = 1.5 * relative_error(plain, exact)
+    expect("relative error of compiled bf16 gradients", relative_error(found, exact), limit=limit)
 
 
 def resumed_run(name: str, device: torch.device) -> None:
@@ -204,7 +255,9 @@ def waiting(case: steps.Case, device: torch.device) -> None:
     recipe, on_gpu = load_recipe(case.recipe), device.type == "cuda"
     batch = recipe.train.stage(case.stage).batch_size if on_gpu else 1
     stage = {f"train.stages.{case.stage}.epochs": 2, f"train.stages.{case.stage}.batch_size": batch}
-    recipe = load_recipe(recipe, stage | {"train.device": "gpu" if on_gpu else "cpu"})
+    recipe = load_recipe(
+        recipe, stage | {"train.device": "gpu" if on_gpu else "cpu", "train.compile": on_gpu}
+    )
     count, sources = (EPOCH_BATCHES * min(batch, recipe.train.micro_batch), SOURCES) if on_gpu else (1, 1)
     labels = [str(label) for label in range(case.task.classes)]
     dataset = Dataset([Clip(f"/{index}", labels[index % len(labels)]) for index in range(count)], labels)
@@ -230,9 +283,12 @@ def waiting(case: steps.Case, device: torch.device) -> None:
 def sections(device: torch.device) -> Iterator[tuple[str, Callable[..., None], tuple]]:
     yield "TV-L1 flow", flow, ()
     yield "Features extractor", features, ()
+    yield "Prediction", prediction, ()
     for name in jobs.CASES:
         yield f"{name}: scores and two steps", two_steps, (name,)
         yield f"{name}: the loop in a process group", resumed_run, (name,)
+    for name in COMPILED:
+        yield f"{name}: compiled gradients", compiled_gradients, (steps.CASES[name],)
     for case in steps.CASES.values():
         yield f"{case.recipe}: training from a store", waiting, (case,)
     tiny = {} if device.type == "cuda" else {"batch": 2, "only": "anticipation"}

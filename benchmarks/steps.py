@@ -3,7 +3,8 @@
     python -m benchmarks.steps [--device cuda] [--batch N] [--only NAME]
 
 The literal forms are the test suite's oracles: step by step, as the authors' code runs, with torch's default
-optimiser and memory layout. Ours is the training loop's step. Both start from a batch on the device.
+optimiser and memory layout, and cuDNN's fastest algorithms. Ours is the training loop's step. Both start from
+a batch on the device. On a GPU the ratio is that of the compiled step, which long stages take.
 """
 
 import argparse
@@ -11,17 +12,20 @@ import copy
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.catalog import build_model
+from actionrec.models.compiling import compiling
 from actionrec.recipe import load_recipe
 from actionrec.training.feed import Feed
 from actionrec.training.hardware import Hardware
-from actionrec.training.step import Step
+from actionrec.training.step import Step, without_notices
 from tests.support.literal_anticipation import literal_anticipation
 from tests.support.literal_convlstm import literal_convlstm
 from tests.support.literal_lsta import literal_lsta
@@ -73,70 +77,109 @@ CASES = {
 }
 
 
-def best_seconds(step: Callable[[], None], device: torch.device, *, repeats: int) -> float:
+def best_seconds(work: Callable[[], object], device: torch.device, *, repeats: int) -> float:
     times = []
     for _ in range(repeats + 1):
         began = time.perf_counter()
-        step()
+        work()
         if device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - began)
     return min(times[1:])
 
 
-def make_steps(case: Case, device: torch.device, *, batch: int | None) -> tuple[int, dict[str, Callable]]:
-    """The batch size, and what sets up the literal step, ours in float32 and ours in bf16."""
-    recipe = load_recipe(case.recipe)
-    settings, on_gpu = recipe.train.stage(case.stage), device.type == "cuda"
-    batch = batch or (min(settings.batch_size, recipe.train.micro_batch) if on_gpu else case.cpu_batch)
-    model = build_model(recipe.model, case.task).to(device)
-    model.train_stage(case.stage)
-    inputs = {name: torch.randn(batch, *spec.shape, device=device) for name, spec in case.task.inputs.items()}
-    targets = torch.randint(case.task.classes, (batch,), device=device)
+def timed_algorithms() -> AbstractContextManager:
+    """For every side, since cuDNN remembers its first choice for a shape however that was made."""
+    return torch.backends.cudnn.flags(enabled=True, benchmark=True)
 
-    plain = copy.deepcopy(model)
-    for parameter in plain.parameters():
-        parameter.data = parameter.data.contiguous()
-    trained = [parameter for parameter in plain.parameters() if parameter.requires_grad]
-    sgd = settings.optimizer == "sgd"
-    optimiser = torch.optim.SGD(trained, LR, momentum=0.9) if sgd else torch.optim.Adam(trained, LR)
 
-    def literal() -> None:
-        logits = case.literal(plain, inputs, case.stage).reshape(batch, -1, case.task.classes)
-        F.cross_entropy(logits.flatten(0, 1), targets.repeat_interleave(logits.shape[1])).backward()
-        optimiser.step()
-        optimiser.zero_grad()
+class Bench:
+    """A case's model, with one random batch on the device."""
 
-    # The loader delivers pictures with their channels last in memory.
-    loaded = {
-        name: x.movedim(2, -1).contiguous().movedim(-1, 2) if case.task.inputs[name].kind == "frames" else x
-        for name, x in inputs.items()
-    }
+    def __init__(self, case: Case, device: torch.device, *, batch: int | None = None) -> None:
+        recipe = load_recipe(case.recipe)
+        self.case, self.device, self.settings = case, device, recipe.train.stage(case.stage)
+        paper_batch = min(self.settings.batch_size, recipe.train.micro_batch)
+        self.batch = batch or (paper_batch if device.type == "cuda" else case.cpu_batch)
+        self.model = build_model(recipe.model, case.task).to(device)
+        self.model.train_stage(case.stage)
+        specs = case.task.inputs.items()
+        self.inputs = {name: torch.randn(self.batch, *spec.shape, device=device) for name, spec in specs}
+        self.targets = torch.randint(case.task.classes, (self.batch,), device=device)
 
-    def ours(hardware: Hardware) -> Callable[[], object]:
-        feed = Feed(model, case.stage, [], {}, hardware)
-        encoded = map(feed.encode, itertools.repeat(loaded))
-        step = Step(model, case.stage, settings, hardware, examples=itertools.islice(encoded, 1))
-        return lambda: step(encoded, [targets], clips=batch, lr_factor=LR / settings.lr)
+    def literal(self) -> Callable[[], object]:
+        plain = copy.deepcopy(self.model)
+        for parameter in plain.parameters():
+            parameter.data = parameter.data.contiguous()
+        plain.to(self.device)  # a copy's LSTM weights must be joined again
+        trained = [parameter for parameter in plain.parameters() if parameter.requires_grad]
+        sgd = self.settings.optimizer == "sgd"
+        optimiser = torch.optim.SGD(trained, LR, momentum=0.9) if sgd else torch.optim.Adam(trained, LR)
 
-    return batch, {
-        "literal": lambda: literal,
-        "float32": lambda: ours(Hardware(device, bf16=False)),
-        "bf16": lambda: ours(Hardware(device, bf16=True)),
-    }
+        def step() -> None:
+            logits = self.case.literal(plain, self.inputs, self.case.stage)
+            logits = logits.reshape(self.batch, -1, self.case.task.classes)
+            F.cross_entropy(logits.flatten(0, 1), self.targets.repeat_interleave(logits.shape[1])).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+        return step
+
+    def ours(self, *, bf16: bool, watch: Callable | None = None) -> Callable[[], object]:
+        """`watch` is called before each update, as the optimiser's hook."""
+        # The loader delivers pictures with their channels last in memory.
+        loaded = {
+            name: x.movedim(2, -1).contiguous().movedim(-1, 2) if spec.kind == "frames" else x
+            for (name, x), spec in zip(self.inputs.items(), self.case.task.inputs.values(), strict=True)
+        }
+        hardware = Hardware(self.device, bf16)
+        encoded = map(Feed(self.model, self.case.stage, [], {}, hardware).encode, itertools.repeat(loaded))
+        examples = itertools.islice(encoded, 1)
+        step = Step(self.model, self.case.stage, self.settings, hardware, examples=examples)
+        if watch:
+            step.optimiser.register_step_pre_hook(watch)
+        return lambda: step(encoded, [self.targets], clips=self.batch, lr_factor=LR / self.settings.lr)
+
+    def seconds(self, step: Callable[[], object]) -> float:
+        """A GPU's steps are timed in runs, since the host queues one while the device does the last."""
+        run = 5 if self.device.type == "cuda" else 1
+        return best_seconds(lambda: [step() for _ in range(run)], self.device, repeats=3) / run
+
+
+def operations_per_clip(case: Case) -> float:
+    """Of the matrix products and convolutions in both passes, without the padding that a GPU is given."""
+    bench = Bench(case, torch.device("cpu"), batch=1)
+    with FlopCounterMode(display=False) as counter:
+        bench.model(bench.inputs, case.stage).sum().backward()
+    return counter.get_total_flops()
+
+
+def peak_rate(device: torch.device) -> float:
+    """Operations a second in a large bf16 matrix product."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16)
+    return 2 * side**3 / best_seconds(lambda: matrix @ matrix, device, repeats=5)
 
 
 def compare_steps(device: str, *, batch: int | None = None, only: str | None = None) -> None:
-    print(f"Seconds a step on {device}, {torch.get_num_threads()} threads")
-    print(f"{'model':<14}{'batch':>6}{'literal':>9}{'float32':>9}{'bf16':>9}{'ratio':>8}{'in float32':>12}")
+    on_gpu, peak = device == "cuda", peak_rate(torch.device(device))
+    print(
+        f"Milliseconds a step on {device}, {torch.get_num_threads()} threads; peak {peak / 1e12:.2f} TFLOP/s"
+    )
+    titles = ["batch", "literal", "float32", "bf16", *["compiled"] * on_gpu, "ratio", "in float32", "of peak"]
+    print(" " * 12, *(title.rjust(10) for title in titles))
     for name in [only] if only else CASES:
-        size, makers = make_steps(CASES[name], torch.device(device), batch=batch)
-        repeats = 10 if device == "cuda" else 2
-        literal, exact, fast = (
-            best_seconds(m(), torch.device(device), repeats=repeats) for m in makers.values()
-        )
-        ratios = f"{literal / fast:>7.2f}×{literal / exact:>11.2f}×"
-        print(f"{name:<14}{size:>6}{literal:>9.3f}{exact:>9.3f}{fast:>9.3f}{ratios}", flush=True)
+        bench = Bench(CASES[name], torch.device(device), batch=batch)
+        with without_notices(), timed_algorithms():
+            times = [bench.seconds(bench.literal())]
+            times += [bench.seconds(bench.ours(bf16=bf16)) for bf16 in (False, True)]
+            if on_gpu:
+                with compiling(True):
+                    times.append(bench.seconds(bench.ours(bf16=True)))
+        share = operations_per_clip(CASES[name]) * bench.batch / times[-1] / peak
+        ratios = [f"{times[0] / times[-1]:.2f}×", f"{times[0] / times[1]:.2f}×", f"{share:.0%}"]
+        cells = [str(bench.batch), *(f"{1000 * seconds:.1f}" for seconds in times), *ratios]
+        print(name.ljust(12), *(cell.rjust(10) for cell in cells), flush=True)
 
 
 if __name__ == "__main__":

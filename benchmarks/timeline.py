@@ -19,7 +19,6 @@ import torch
 
 import actionrec
 from actionrec.datasets import read_dataset
-from actionrec.pipeline.evaluate import test_part
 from actionrec.recipe.data import DataSettings
 
 WIDTH, HEIGHT, FPS = 640, 360, 25
@@ -108,6 +107,8 @@ def report_speed(model, video, seconds):
 
 
 def main():
+    from actionrec.pipeline.evaluate import test_part  # the GPU benchmark borrows this file, without MLflow
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument(

@@ -34,7 +34,7 @@ def flow_in_batches(frames: Sequence[np.ndarray], device: torch.device, *, pairs
     parts, pinned = torch.from_numpy(flow).split(pairs), None
     for index in range(len(parts)):
         batch = np.stack(frames[index * pairs : (index + 1) * pairs + 1])
-        solved = _solve(torch.from_numpy(batch).to(device))
+        solved = solve_pairs(torch.from_numpy(batch).to(device))
         # Filling fresh host memory takes about as long as solving, so it overlaps with the next batch.
         if pinned is not None:
             parts[index - 1].copy_(pinned)
@@ -45,7 +45,7 @@ def flow_in_batches(frames: Sequence[np.ndarray], device: torch.device, *, pairs
     return flow
 
 
-def _solve(frames: Tensor) -> Tensor:
+def solve_pairs(frames: Tensor) -> Tensor:
     """(N+1, H, W) uint8 frames to (N, H, W, 2) flow."""
     pyramid, pairs = _pyramid(frames), len(frames) - 1
     flow = None

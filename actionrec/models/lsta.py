@@ -16,13 +16,14 @@ from torch.nn import functional as F
 from actionrec.errors import ActionrecError
 from actionrec.models.backbones import create_backbone, spread_first_kernel
 from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
+from actionrec.models.compiling import compilable
 from actionrec.models.lsta_cell import AttentionRecurrence, MemoryCell, spatial_softmax
 from actionrec.models.sequences import as_images, convolve_steps, unsuitable_inputs
 from actionrec.recipe.section import Section
 
 FLOW_DROPOUT = 0.5
 CHUNK_IMAGES = {"cpu": 16}
-"""Images that frozen layers take at once: few enough for a CPU's cache, and 256 on other devices."""
+"""Images that frozen layers take at once: few enough for a CPU's cache, and 1,024 on other devices."""
 
 
 class LSTAOptions(Section):
@@ -57,6 +58,7 @@ class Stream(nn.Module):
             )
         self.width: int = self.net.num_features
 
+    @compilable
     def early(self, images: Tensor) -> Tensor:
         net = self.net
         return net.layer3(net.layer2(net.layer1(net.maxpool(net.act1(net.bn1(net.conv1(images)))))))
@@ -80,7 +82,7 @@ class Stream(nn.Module):
     def frozen(self, sequence: Tensor, *, whole: bool) -> Tensor:
         """Run layers whose batch norms are fixed, in chunks that bound the memory."""
         layers = self.whole if whole else self.early
-        chunks = as_images(sequence).split(CHUNK_IMAGES.get(sequence.device.type, 256))
+        chunks = as_images(sequence).split(CHUNK_IMAGES.get(sequence.device.type, 1024))
         return torch.cat([layers(chunk) for chunk in chunks]).unflatten(0, sequence.shape[:2])
 
 
@@ -93,6 +95,7 @@ class RgbStream(Stream):
         self.cell = MemoryCell(self.width, options.memory, pool_size=pool_size)
         self.head = _head(options.memory, classes, options.dropout)
 
+    @compilable
     def late(self, maps: Tensor) -> Tensor:
         """As in the authors' code, the cell reads the last block's sum without its batch norm and ReLU."""
         *blocks, last = self.net.layer4

@@ -15,6 +15,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models.backbones import create_backbone
 from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
+from actionrec.models.compiling import compilable
 from actionrec.models.resnet3d_blocks import Block, Conv3d, MaxPool3d, amplify_norm, amplify_stage
 from actionrec.models.sequences import run_lstm, unsuitable_inputs
 from actionrec.recipe.section import Section
@@ -126,8 +127,13 @@ class ResNet3D(ActionModel):
             return inputs
         return {self.input: self._trunk()[0](_channels_last(inputs[self.input])).transpose(1, 2)}
 
+    @compilable
+    def _steps(self, sequence: Tensor) -> Tensor:
+        """(B, T', C), from the layers that are not frozen."""
+        return self._trunk()[1](_channels_last(sequence)).mean(dim=(3, 4)).transpose(1, 2)
+
     def classify(self, encoded: Inputs, stage: str | None) -> Tensor:
-        steps = self._trunk()[1](_channels_last(encoded[self.input])).mean(dim=(3, 4)).transpose(1, 2)
+        steps = self._steps(encoded[self.input])
         return self.fc(self.temporal(steps) if self.temporal else steps.mean(dim=1))
 
     def load_pretrained(self) -> None:

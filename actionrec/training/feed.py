@@ -64,11 +64,13 @@ class Feed:
     def encoded(self, batches: Iterable[Sequence[Draw]]) -> Iterator[Inputs]:
         """No batch may be larger than the first."""
         if self._kept:
-            return self.waiting.time_each(collate([self._kept[draw] for draw in batch]) for batch in batches)
+            return self.waiting.time_each(map(self.encode_now, batches))
         loaded = self.loader.load_each(batches, processes=self.hardware.loader_processes)
         return map(self.encode, self.waiting.time_each(loaded))
 
     def encode_now(self, draws: Sequence[Draw]) -> Inputs:
+        if self._kept:
+            return collate([self._kept[draw] for draw in draws])
         return self.encode(self.loader.load(draws))
 
     def encode(self, inputs: Inputs) -> Inputs:

@@ -1,5 +1,6 @@
 """Draws to batches on the device."""
 
+import gc
 import itertools
 import math
 import operator
@@ -64,17 +65,21 @@ class Loader:
                 claimed.append((slot, len(batch)))
                 yield from ((slot, rows[start::per_batch]) for start in range(per_batch))
 
-        finished = iter(
-            data.DataLoader(
-                _Filler(self, ring),
-                batch_size=None,
-                sampler=tasks(),
-                num_workers=processes,
-                prefetch_factor=TASKS_PER_PROCESS,
-                worker_init_fn=_use_one_core,
-                generator=torch.Generator(),  # or starting it would draw from the step's seeded generator
-            )
+        loader = data.DataLoader(
+            _Filler(self, ring),
+            batch_size=None,
+            sampler=tasks(),
+            num_workers=processes,
+            prefetch_factor=TASKS_PER_PROCESS,
+            worker_init_fn=_use_one_core,
+            generator=torch.Generator(),  # or starting it would draw from the seeded generator of the step
         )
+        # A forked process aborts if it collects garbage that holds GPU memory, so it is shown none.
+        gc.freeze()
+        try:
+            finished = iter(loader)
+        finally:
+            gc.unfreeze()
         with ring.open(self.device) as take:
             for count, fault in enumerate(finished, start=1):
                 if fault:

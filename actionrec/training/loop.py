@@ -10,6 +10,7 @@ from torch import Tensor
 
 from actionrec.errors import ActionrecError
 from actionrec.models.base import ActionModel, Inputs
+from actionrec.models.compiling import compiling
 from actionrec.recipe import Recipe
 from actionrec.training.checkpoints import Checkpoints, Progress, Record
 from actionrec.training.feed import Feed, in_batches
@@ -18,11 +19,13 @@ from actionrec.training.metrics import summarize
 from actionrec.training.optimiser import lr_factor
 from actionrec.training.samples import Draw, Plan, Samples
 from actionrec.training.scoring import predictions_of, score_clips, scoring_batch
-from actionrec.training.step import Step
+from actionrec.training.step import Step, without_notices
 
 Report = Callable[[list[Record]], None]
 """Called on rank 0 after each epoch, with every epoch so far."""
 VALIDATION_METRICS = ("loss", "top1", "top5", "mean_top5_recall")
+PARTS_WORTH_COMPILING = 5000
+"""Compiling saves about 10 to 30 ms on each part of a batch."""
 
 
 class StageLoop:
@@ -50,18 +53,27 @@ class StageLoop:
         views = 1 if all(spec.sample.mode == "history" for spec in inputs.values()) else settings.cached_views
         self.plan = Plan(seed, len(train), min(settings.batch_size, len(train)), views)
 
-        parts = {len(part): part for part in self._my_parts(next(self.plan.batches(range(1))))}
-        examples = map(self.train_feed.encode_now, parts.values())
-        self.learn = Step(model, name, settings, hardware, examples=examples)
-
     def run(self, progress: Progress, checkpoints: Checkpoints, report: Report) -> None:
         """Train from `progress` to the end of the stage, and leave the model at its selected epoch."""
-        if progress.optimiser:
-            self.learn.optimiser.load_state_dict(progress.optimiser)
-        per_epoch = self.plan.steps_per_epoch
-        steps = range(progress.step, self.settings.epochs * per_epoch)
+        steps = range(progress.step, self.settings.epochs * self.plan.steps_per_epoch)
         if steps and self.plan.views:
             self._encode_once()
+        parts = self._my_parts(next(self.plan.batches(range(1))))
+        examples = map(self.train_feed.encode_now, {len(part): part for part in parts}.values())
+        wanted = self.recipe.train.compile
+        if wanted == "auto":
+            wanted = self.hardware.device.type == "cuda" and len(steps) * len(parts) >= PARTS_WORTH_COMPILING
+        with compiling(wanted), without_notices():
+            self.learn = Step(self.model, self.name, self.settings, self.hardware, examples=examples)
+            if progress.optimiser:
+                self.learn.optimiser.load_state_dict(progress.optimiser)
+            self._take_steps(steps, progress, checkpoints, report)
+        self._check_finite(list(self.model.state_dict().values()))
+        if progress.best_weights:
+            self.model.load_state_dict(progress.best_weights)
+
+    def _take_steps(self, steps: range, progress: Progress, checkpoints: Checkpoints, report: Report) -> None:
+        per_epoch = self.plan.steps_per_epoch
         parts = (part for batch in self.plan.batches(steps) for part in self._my_parts(batch))
         encoded = self.train_feed.encoded(parts)
         totals, began = torch.zeros(3, device=self.hardware.device), time.perf_counter()  # loss, right, clips
@@ -82,9 +94,6 @@ class StageLoop:
                 self._check_finite(list(self.model.state_dict().values()))
                 progress.optimiser = self.learn.optimiser.state_dict()
                 checkpoints.save(self.model, progress)
-        self._check_finite(list(self.model.state_dict().values()))
-        if progress.best_weights:
-            self.model.load_state_dict(progress.best_weights)
 
     def _encode_once(self) -> None:
         plan, size = self.plan, scoring_batch(self.recipe)
@@ -127,7 +136,8 @@ class StageLoop:
         progress.history.append(record)
 
     def _validate(self, progress: Progress) -> Record:
-        scores = score_clips(self.val_feed, self.val, self.recipe)
+        with compiling(False):
+            scores = score_clips(self.val_feed, self.val, self.recipe)
         metrics = summarize(predictions_of(scores, self.val, self.recipe))
         self.model.train_stage(self.name)
         select = self.settings.select

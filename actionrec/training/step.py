@@ -1,6 +1,8 @@
 """One optimiser step of a stage, from encoded inputs that are already on the device."""
 
 import contextlib
+import gc
+import warnings
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -12,6 +14,14 @@ from actionrec.models.base import ActionModel, Inputs
 from actionrec.recipe.training import StageSettings
 from actionrec.training.hardware import Hardware
 from actionrec.training.optimiser import make_optimiser
+
+
+@contextlib.contextmanager
+def without_notices() -> Iterator[None]:
+    """Torch remarks on a graph's own stream, and on settings that are not the user's to change."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The AccumulateGrad node's|Attempting to run cuBLAS|TensorFloat32")
+        yield
 
 
 class _Classifier(nn.Module):
@@ -32,6 +42,7 @@ class _Replayed(nn.Module):
     def __init__(self, classifier: _Classifier, examples: Sequence[Inputs]) -> None:
         super().__init__()
         self.classifier = classifier
+        gc.collect()  # an earlier stage's graphs hold their memory until then
         # Recording runs the model, and these runs are not training.
         statistics = [buffer.clone() for buffer in classifier.buffers()]
         pool = torch.cuda.graph_pool_handle()  # one batch's passes end before the next begins

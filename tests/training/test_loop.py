@@ -1,3 +1,4 @@
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -136,3 +137,21 @@ def test_the_plateau_schedule_follows_torch():
     for epoch, loss in enumerate(losses, 1):
         oracle.step(loss)
         assert lr_factor(settings, epoch, losses[:epoch]) == optimiser.param_groups[0]["lr"]
+
+
+@pytest.mark.parametrize("name", ["resnet3d", "sttformer", "lsta"])
+@pytest.mark.slow
+def test_compiled_training_gives_the_same_weights(name, tmp_path, monkeypatch):
+    graphs = []
+
+    def backend(graph, examples):  # Inductor would take minutes, and needs a C++ compiler
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    settings = {"train.optimizer": "sgd"}
+    plain = weights_after(tiny_job(name, tmp_path / "plain", settings))
+    assert not graphs
+    compiled = weights_after(tiny_job(name, tmp_path / "compiled", settings | {"train.compile": True}))
+    assert graphs
+    torch.testing.assert_close(compiled, plain, rtol=1e-4, atol=1e-5)
