@@ -11,7 +11,6 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.scale import children_cpu
 
 SIZE, FPS, QUALITY = (224, 299), 25, 90
 CLIPS_PER_FILE = 16
@@ -137,16 +138,13 @@ def psnr(files: list[Path], clip: Path) -> float:
     exact = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
     with av.open(clip) as video:
         scaled = (each.reformat(*SIZE[::-1], "rgb24", interpolation=exact) for each in video.decode(video=0))
-        truth = [each.to_ndarray() for each in scaled]
-    return cv2.PSNR(np.vstack(found), np.vstack(truth))
+        truth = [each.to_ndarray() for each in itertools.islice(scaled, len(found))]
+    return cv2.PSNR(np.vstack(found[: len(truth)]), np.vstack(truth))
 
 
 def measure(name: str, clips: Path, output: Path) -> Measured:
     """CPU time leaves out Ray's workers."""
     import pyarrow.parquet as pq
-
-    def children_cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     output.mkdir()
     if name in PEERS:

@@ -54,10 +54,11 @@ def run_phase(folder: Path, engine: str) -> None:
     print(json.dumps(summary | facts | {"driver_mb": int(peak.split()[1]) / 1024}))
 
 
-def measure(folder: Path, engine: str) -> dict:
-    def children_cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def children_cpu() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
+
+def measure(folder: Path, engine: str) -> dict:
     wall, cpu = time.perf_counter(), children_cpu()
     command = [sys.executable, "-m", __spec__.name, "--engine", engine, "--phase", str(folder)]
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
