@@ -86,7 +86,7 @@ class Step:
         self.is_replayed = model.replayable and hardware.device.type == "cuda"
         self.trained: nn.Module = _Replayed(classifier, list(examples)) if self.is_replayed else classifier
         if hardware.has_peers:
-            self.trained = DistributedDataParallel(self.trained, broadcast_buffers=False)
+            self.trained = DistributedDataParallel(self.trained)
 
     def __call__(
         self, encoded: Iterator[Inputs], targets: Sequence[Tensor], *, clips: int, lr_factor: float
