@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -46,10 +46,10 @@ class _Replayed(nn.Module):
         # Recording runs the model, and these runs are not training.
         statistics = [buffer.clone() for buffer in classifier.buffers()]
         pool = torch.cuda.graph_pool_handle()  # one batch's passes end before the next begins
-        self._by_size = {
+        self._by_size: dict[int, Callable] = {
             _count_clips(example): torch.cuda.make_graphed_callables(
                 _Classifier(classifier.model, classifier.stage, classifier.hardware),
-                ({name: tensor.clone() for name, tensor in example.items()},),
+                ({name: tensor.clone() for name, tensor in example.items()},),  # type: ignore[arg-type]
                 num_warmup_iters=1,
                 allow_unused_input=True,
                 pool=pool,
@@ -60,7 +60,7 @@ class _Replayed(nn.Module):
             buffer.copy_(before)
 
     def forward(self, encoded: Inputs) -> Tensor:
-        return self._by_size[_count_clips(encoded)](encoded)  # type: ignore[operator]
+        return self._by_size[_count_clips(encoded)](encoded)
 
 
 def _count_clips(encoded: Inputs) -> int:
