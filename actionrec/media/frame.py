@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -18,9 +17,6 @@ from actionrec.media.colour import HDR_CURVES, LUMA_WEIGHTS, Planes, jpeg_colour
 Size = tuple[int, int]
 
 MAX_SIDE_PIXELS = 8192
-# Up to here, interpolating is as faithful as averaging. Beyond, it aliases. It takes half of swscale's time
-# where OpenCV 5 hands it to Intel's IPP, and otherwise twice.
-_MOST_INTERPOLATED_SHRINK = 1.4 if cv2.ipp.useIPP() and cv2.getVersionMajor() >= 5 else 0
 
 
 def check_size(size: Size) -> None:
@@ -53,29 +49,24 @@ class Display:
     )
 
     def rgb(self, picture: VideoFrame, size: Size) -> np.ndarray:
-        return self._upright(self._stored_rgb(picture, self._stored(size)))
+        return self._upright(self._stored_rgb(picture, size))
 
     def planes(self, picture: VideoFrame, size: Size) -> Planes:
         """Full-range BT.601 4:2:0. The planes may be views of `picture`."""
-        size = self._stored(size)
         if picture.color_trc in HDR_CURVES:
             picture = VideoFrame.from_ndarray(self._stored_rgb(picture, size), "rgb24")
         layout = picture.format.name
         if layout.startswith("yuv") and picture.colorspace in LUMA_WEIGHTS:
+            # Most pictures are 4:2:0 already, and then swscale has nothing to do but any resizing.
             is_full_range = picture.color_range == ColorRange.JPEG or layout.startswith("yuvj")
-            shrink = max(picture.height / size[0], picture.width / size[1])
-            if layout in ("yuv420p", "yuvj420p") and shrink <= _MOST_INTERPOLATED_SHRINK:
-                planes = _interpolate(_views(picture), size)
-            else:
-                levels = ColorRange.JPEG if is_full_range else picture.color_range
-                planes = _views(self._scale(picture, size, "yuv420p", levels))
-            planes = jpeg_colours(planes, picture.colorspace, is_full_range=is_full_range)
+            layout = layout if layout == "yuvj420p" else "yuv420p"
+            scaled = self._scale(
+                picture, size, layout, ColorRange.JPEG if is_full_range else picture.color_range
+            )
+            planes = jpeg_colours(_views(scaled), picture.colorspace, is_full_range=is_full_range)
         else:
             planes = _views(self._scale(picture, size, "yuv420p", ColorRange.JPEG, Colorspace.ITU601))
         return [self._upright(plane) for plane in planes]
-
-    def _stored(self, size: Size) -> Size:
-        return size[::-1] if self.transpose else size
 
     def _stored_rgb(self, picture: VideoFrame, size: Size) -> np.ndarray:
         pixels = self._scale(picture, size, "rgb24", ColorRange.JPEG).to_ndarray()
@@ -84,7 +75,7 @@ class Display:
     def _scale(
         self, picture: VideoFrame, size: Size, layout: str, levels: int, colorspace: int | None = None
     ) -> VideoFrame:
-        height, width = size
+        height, width = size[::-1] if self.transpose else size
         return self._scalers[layout, size].reformat(
             picture,
             width,
@@ -113,26 +104,6 @@ def _view(plane: VideoPlane) -> np.ndarray:
     step = plane.line_size  # negative if the bottom row comes first
     rows = np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(abs(step), 1))  # type: ignore[arg-type]
     return rows if step > 0 else rows[::-1].copy()
-
-
-def _interpolate(planes: Planes, size: Size) -> Planes:
-    """Bilinear scaling, which OpenCV does faster as a warp than as a resize."""
-    if planes[0].shape == size:
-        return planes
-    matrix, (height, width) = _to_source(planes[0].shape, size), size
-    half = (width + 1) // 2, (height + 1) // 2
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return [
-        cv2.warpAffine(plane, matrix, target, None, flags, cv2.BORDER_REPLICATE)
-        for plane, target in zip(planes, [(width, height), half, half], strict=True)
-    ]
-
-
-@lru_cache
-def _to_source(source: Size, size: Size) -> np.ndarray:
-    """The matrix that takes the centre of a scaled pixel to its place in the source."""
-    y, x = np.divide(source, size)
-    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
 
 
 @dataclass(slots=True)
