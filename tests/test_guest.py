@@ -82,4 +82,4 @@ def test_beside_the_users_own_ray_and_mlflow_run(clips, workspace, tmp_path):
     assert done.returncode == 0, done.stderr
     shown = "".join(part.partition(">>")[0] for part in done.stderr.split("<<")[1:])
     assert "Training tiny" in shown and "Predicted 12" in shown
-    assert not any(word in shown for word in ("INFO", "Warning", "pid=", ".cc:")), shown
+    assert not any(word in shown for word in ("INFO", "Warning", "pid=")), shown

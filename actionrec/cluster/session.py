@@ -85,9 +85,6 @@ class Cluster:
             self._hush_workers()
         else:
             self._exit.enter_context(keeping_handlers())
-            # Ray's C++ core prints its errors past Python's logging, and calls its own actors' set-up one.
-            level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
-            self._exit.enter_context(environment({"RAY_BACKEND_LOG_LEVEL": level}))
             if self.given:
                 self._join()
             else:
