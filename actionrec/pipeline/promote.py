@@ -38,6 +38,7 @@ def promote(
             raise ActionrecError(f"{option} is a share from 0 to 1, such as 0.8, but got {limit}.")
     with Workspace(workspace, create=False) as space:
         backend = space.tracking
+        space.check_writable()
         newest = f"@{CHALLENGER}" if CHALLENGER in registry.aliases(backend, _bare(name)) else "/latest"
         challenger = registry.find_version(backend, name + (newest if version is None else f"/{version}"))
         champion = champions.find_champion(backend, name)

@@ -114,7 +114,7 @@ def explaining_failures() -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        reason = _without_password(str(error).partition("\n")[0], os.environ.get("MLFLOW_TRACKING_URI", ""))
+        reason = _without_password(" ".join(str(error).split()), os.environ.get("MLFLOW_TRACKING_URI", ""))
         raise ActionrecError(
             f"MLflow failed ({error.error_code}): {reason:.300} Check MLFLOW_TRACKING_URI, or that the "
             "workspace's mlflow.db can be written, and run the command again."

@@ -1,6 +1,8 @@
 """MLflow's limits and failures."""
 
 import functools
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import mlflow
 import pytest
@@ -38,6 +40,18 @@ def test_searches_go_past_the_first_page(run, monkeypatch):
     children = [run.start_child(str(number)).id for number in range(5)]
     close_abandoned(run.backend, "limits")
     assert run.child_statuses() == dict.fromkeys(children, "KILLED")
+
+
+def test_a_downloaded_model_is_removed_at_exit(trained, monkeypatch):
+    at_exit = ExitStack()
+    with Workspace(trained.workspace) as space, monkeypatch.context() as patch:
+        patch.setattr("actionrec.tracking.registry.atexit", SimpleNamespace(register=at_exit.callback))
+        local, copy = (
+            space.find_model(m)[1] for m in ("tiny@challenger", f"runs:/{trained.result['run_id']}/model")
+        )
+    assert (copy / "model.json").exists()
+    at_exit.close()
+    assert local.exists() and not copy.exists()
 
 
 def test_a_failure_of_mlflow_is_one_message(workspace):
