@@ -20,9 +20,12 @@ from tests.support.videos import numbered_frame, write_video
 
 LABELS = ["=1+1", "007", "$a_{$ [b]"]
 # Python runs this in each new decoder process.
-CRASH = (
-    "import os, sys; sys.addaudithook(lambda e, a: e == 'open' and 'crash.mp4' in str(a[0]) and os.abort())"
-)
+CRASH = """
+import os, pyarrow
+def crashing(path, opener=pyarrow.OSFile):
+    return os.abort() if path.endswith(b"crash.mp4") else opener(path)
+pyarrow.OSFile = crashing
+"""
 
 
 @pytest.fixture(scope="module")
