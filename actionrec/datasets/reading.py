@@ -6,7 +6,7 @@ from actionrec.datasets.folders import read_folders
 from actionrec.datasets.public import LAYOUTS, recognise
 from actionrec.datasets.spreadsheet import read_csv
 from actionrec.datasets.text import examples
-from actionrec.datasets.tree import Tree
+from actionrec.datasets.tree import Tree, media_suffixes
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.recipe.data import DataSettings
 from actionrec.store import files
@@ -33,6 +33,11 @@ def _read(uri: str, settings: DataSettings) -> Dataset:
         raise ActionrecError(
             f"data.format={name} reads a {expected}, but {uri} is a {found}. "
             f"Name the {expected}, or set data.format=auto."
+        )
+    if is_file and uri.lower().endswith(tuple(set.union(*media_suffixes()))):
+        raise ActionrecError(
+            f"{uri} is a single clip, but DATA is a folder of class folders, or a CSV with path and label. "
+            "To score one clip, use `actionrec predict`."
         )
     if is_file:
         return read_csv(uri)

@@ -71,12 +71,23 @@ def _carve(units: list[_Unit], split: Split, fraction: float, *, move_old: bool 
             take(unit)
 
 
+def _check_remembered(units: list[_Unit]) -> None:
+    """Carving leaves every class a training clip, but removing clips, or adding to a test group, may not."""
+    trained = _count([unit for unit in units if unit.split == "train"])
+    if lacking := [repr(label) for label in _count(units) if label not in trained]:
+        raise ActionrecError(
+            f"Every clip of {examples(lacking)} was held out in an earlier run, or belongs to a group that "
+            "was, so none is left to train on. Add clips from other groups, or split anew in another workspace."
+        )
+
+
 def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMemory) -> list[str]:
     """Set each unit's split, and return notes."""
     before = dict(memory.footage)
     for unit in units:
         if len(recalled := memory.recall(unit.names, unit.groups)) == 1:
             unit.split, unit.is_new = recalled.pop(), False
+    _check_remembered(units)
     notes = []
     for split, fraction in fractions.items():
         _carve(units, split, fraction)

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     """The number of images in a folder of frames; 0 for a file."""
 
 
-def _suffixes() -> tuple[set[str], set[str]]:
+def media_suffixes() -> tuple[set[str], set[str]]:
     """Of files that are clips, and of frames. Imported late, so that reading a CSV loads no decoder."""
     from actionrec.media.images import IMAGE_SUFFIXES
     from actionrec.media.video import VIDEO_SUFFIXES
@@ -55,7 +55,7 @@ class Tree:
 
     @functools.cached_property
     def sources(self) -> list[Source]:
-        clip_suffixes, image_suffixes = _suffixes()
+        clip_suffixes, image_suffixes = media_suffixes()
         found = []
         images: Counter[tuple[str, ...]] = Counter()
         for parts in self.paths:

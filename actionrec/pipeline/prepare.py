@@ -49,7 +49,8 @@ class Prepared:
     @property
     def fingerprint(self) -> str:
         """The same exactly when training would be. Only then may a run resume."""
-        incidental = {"description": True, "ingest": True, "search": True, "train": {"checkpoint_seconds"}}
+        incidental = dict.fromkeys(("description", "ingest", "search"), True)
+        incidental |= {"train": {"checkpoint_seconds", "compile"}}  # type: ignore[dict-item]
         recipe = self.card.recipe.model_dump(mode="json", exclude=incidental)  # type: ignore[arg-type]
         start = self.start and self.start.uri.rpartition("/")[2]
         return fingerprint([recipe, self.data_fingerprint, start, self.card.actionrec_version])
@@ -123,10 +124,11 @@ def _check_before_ingest(dataset: Dataset, recipe: Recipe) -> None:
             f"Every clip has the label {min(labels)!r}, but a model needs at least two classes. Name the "
             "folder above the class folders, add a class, or learn one from gaps with data.background=true."
         )
-    for switch, name in recipe.model.switches.items() if recipe.model.kind in MODELS else ():
-        if switch.endswith("backbone") and name:
-            with torch.device("meta"):
-                create_backbone(name)
+    switches = recipe.model.switches if recipe.model.kind in MODELS else {}
+    download = bool(switches.get("pretrained")) and not recipe.model.start_from
+    for name in {name for switch, name in switches.items() if switch.endswith("backbone") and name}:
+        with torch.device("cpu" if download else "meta"):
+            create_backbone(name, pretrained=download)
 
 
 def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | None, dict[str, Lineage]]:

@@ -157,6 +157,16 @@ def test_a_split_whose_clips_were_deleted_is_made_again(tmp_path):
     assert "changed split" in result.notes[-1]
 
 
+def test_a_class_left_with_only_held_out_clips_is_refused(tmp_path):
+    first = assign(loose(20), tmp_path).clips
+    rest = [replace(clip, split=None) for clip in first if clip.label == "a" or clip.split != "train"]
+
+    with pytest.raises(ActionrecError, match="Every clip of 'b' was held out"):
+        assign(rest, tmp_path)
+    anew = assign(rest, tmp_path / "another").clips
+    assert {clip.label for clip in anew if clip.split == "train"} == {"a", "b"}
+
+
 def test_a_damaged_memory_is_reported(tmp_path):
     assign(loose(10), tmp_path)
     next(tmp_path.rglob("*.json")).write_text("{")

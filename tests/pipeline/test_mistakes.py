@@ -30,7 +30,8 @@ def some_clips(clips, folder, **counts):
     ("counts", "message"),
     [({"wave": 5}, "two classes"), ({"wave": 1, "kick": 1}, "too few clips.*data.test_fraction=0")],
 )
-def test_too_little_data(counts, message, clips, workspace, tmp_path):
+def test_too_little_data(counts, message, clips, tmp_path):
+    workspace = tmp_path / "new"
     with pytest.raises(ActionrecError, match=message):
         actionrec.train(some_clips(clips, tmp_path / "few", **counts), "demo", QUICK, workspace=workspace)
 
@@ -56,11 +57,18 @@ def test_no_gpu(clips, workspace):
         actionrec.train(clips, "demo", QUICK | {"train.device": "gpu"}, workspace=workspace)
 
 
-def test_no_network_for_weights(clips, workspace, monkeypatch):
+def test_no_network_for_weights(clips, tmp_path, monkeypatch):
+    workspace = tmp_path / "new"
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(workspace / "no cache"))
     with pytest.raises(ActionrecError, match=r"Cannot download.*model\.pretrained=false"):
         actionrec.train(clips, "demo", QUICK | {"model.pretrained": True}, workspace=workspace)
+    assert not list(workspace.rglob("*.parquet")), "it is found out before the ingest"
+
+
+def test_one_video_as_data(clips, workspace):
+    with pytest.raises(ActionrecError, match=r"is a single clip.*folder of class folders.*actionrec predict"):
+        actionrec.train(next(clips.glob("*/*")), workspace=workspace)
 
 
 @pytest.mark.parametrize(
