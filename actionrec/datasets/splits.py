@@ -77,7 +77,7 @@ def _check_remembered(units: list[_Unit]) -> None:
     if lacking := [repr(label) for label in _count(units) if label not in trained]:
         raise ActionrecError(
             f"Every clip of {examples(lacking)} was held out in an earlier run, or belongs to a group that "
-            "was, so none is left to train on. Add clips from other groups, or split anew in another workspace."
+            "was, so none is left to train on. Add clips from other groups, or use a new workspace."
         )
 
 
