@@ -25,7 +25,8 @@ class ChannelGate(nn.Module):
         # `mean` divides its gradient at full size, and `amax` is several times slower than pooling.
         pools = [slices.sum(dim=(2, 3)) / slices[0, 0].numel()]
         if self.max_weight:
-            pools.append(F.max_pool2d(slices, slices.shape[2:]).flatten(1))
+            # Moving the channels last gives the gradient that layout too, which spares it two copies.
+            pools.append(F.max_pool2d(slices, slices.shape[2:]).movedim(1, -1).flatten(1))
         pooled = torch.stack(pools)
         scores = self.last(self.squeeze(pooled).relu())
         total = scores[0] + self.max_weight * scores[1] if self.max_weight else scores[0]
