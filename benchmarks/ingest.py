@@ -1,6 +1,6 @@
 """The whole `ingest` command beside other ways of turning videos into JPEG frames in Parquet.
 
-    python -m benchmarks.ingest [DATA] [--clips 2000] [--only NAME ...]
+    python -m benchmarks.ingest [DATA] [--clips 2000] [--short-side 224] [--only NAME ...]
 
 The clips are ucf6's, copied with a distinct tail until there are enough. Every side keeps each frame, at
 the same size and JPEG quality, and is timed as a whole process on all the cores that this one has.
@@ -8,6 +8,7 @@ PSNR compares the first clip's JPEGs with its frames, decoded and scaled accurat
 """
 
 import argparse
+import functools
 import itertools
 import multiprocessing
 import os
@@ -21,8 +22,13 @@ from typing import NamedTuple
 
 from benchmarks.scale import children_cpu
 
-SIZE, FPS, QUALITY = (224, 299), 25, 90
+FPS, QUALITY = 25, 90
 CLIPS_PER_FILE = 16
+
+
+def size_of(short_side: int) -> tuple[int, int]:
+    """The width and height of UCF101's frames, once scaled."""
+    return round(short_side * 4 / 3), short_side
 
 
 def write_parquet(rows: list[tuple[str, int, bytes]], path: Path) -> None:
@@ -33,7 +39,7 @@ def write_parquet(rows: list[tuple[str, int, bytes]], path: Path) -> None:
     pq.write_table(table, path, row_group_size=8, compression="none")
 
 
-def opencv_clips(paths: list[Path], output: Path) -> None:
+def opencv_clips(paths: list[Path], output: Path, side: int) -> None:
     import cv2
 
     cv2.setNumThreads(1)
@@ -41,13 +47,15 @@ def opencv_clips(paths: list[Path], output: Path) -> None:
     for path in paths:
         video, step = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1]), 0
         while (frame := video.read()[1]) is not None:
-            data = cv2.imencode(".jpg", cv2.resize(frame, SIZE[::-1]), [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[1]
+            data = cv2.imencode(
+                ".jpg", cv2.resize(frame, size_of(side)), [cv2.IMWRITE_JPEG_QUALITY, QUALITY]
+            )[1]
             rows.append((path.name, step, data.tobytes()))
             step += 1
     write_parquet(rows, output / f"{paths[0].stem}.parquet")
 
 
-def our_clips(paths: list[Path], output: Path) -> None:
+def our_clips(paths: list[Path], output: Path, side: int) -> None:
     import cv2
 
     from actionrec.extract.capture import capture
@@ -55,19 +63,22 @@ def our_clips(paths: list[Path], output: Path) -> None:
     from actionrec.recipe.inputs import Frames
 
     cv2.setNumThreads(1)
-    wanted = {Frames(fps=FPS, short_side=SIZE[0], quality=QUALITY): range(10**9)}
+    wanted = {Frames(fps=FPS, short_side=side, quality=QUALITY): range(10**9)}
     rows = [(p.name, step, row) for p in paths for _, step, row in capture(Source(str(p), "video"), wanted)]
     write_parquet(rows, output / f"{paths[0].stem}.parquet")
 
 
-def in_pool(function, clips: Path, output: Path) -> None:
+def in_pool(function, clips: Path, output: Path, side: int) -> None:
     paths = sorted(clips.glob("*/*"))
-    jobs = [(paths[start : start + CLIPS_PER_FILE], output) for start in range(0, len(paths), CLIPS_PER_FILE)]
+    jobs = [
+        (paths[start : start + CLIPS_PER_FILE], output, side)
+        for start in range(0, len(paths), CLIPS_PER_FILE)
+    ]
     with multiprocessing.Pool(len(os.sched_getaffinity(0))) as pool:
         pool.starmap(function, jobs, chunksize=1)
 
 
-def ray_read_videos(clips: Path, output: Path) -> None:
+def ray_read_videos(clips: Path, output: Path, side: int) -> None:
     from actionrec.cluster.session import Cluster
 
     def encode(batch: dict) -> dict:
@@ -81,7 +92,7 @@ def ray_read_videos(clips: Path, output: Path) -> None:
     try:
         import ray.data
 
-        frames = ray.data.read_videos(str(clips), include_paths=True, resize=SIZE)
+        frames = ray.data.read_videos(str(clips), include_paths=True, resize=size_of(side)[::-1])
         frames.map_batches(encode).write_parquet(str(output), compression="none")
     finally:
         cluster.stop()
@@ -89,8 +100,8 @@ def ray_read_videos(clips: Path, output: Path) -> None:
 
 PEERS = {
     "read_videos": ray_read_videos,
-    "opencv-pool": lambda clips, output: in_pool(opencv_clips, clips, output),
-    "bare-pool": lambda clips, output: in_pool(our_clips, clips, output),
+    "opencv-pool": functools.partial(in_pool, opencv_clips),
+    "bare-pool": functools.partial(in_pool, our_clips),
 }
 OURS = {"ours": [], "ours-ray": ["ingest.engine=ray"], "ours-one-core": ["ingest.engine=local"]}
 
@@ -120,7 +131,7 @@ class Measured(NamedTuple):
     psnr: float
 
 
-def psnr(files: list[Path], clip: Path) -> float:
+def psnr(files: list[Path], clip: Path, side: int) -> float:
     """Of the rows that hold `clip`, which each side names by its file or by its content."""
     import av
     import cv2
@@ -137,20 +148,23 @@ def psnr(files: list[Path], clip: Path) -> float:
     found = [simplejpeg.decode_jpeg(data) for data in rows["data"].to_pylist()]
     exact = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
     with av.open(clip) as video:
-        scaled = (each.reformat(*SIZE[::-1], "rgb24", interpolation=exact) for each in video.decode(video=0))
+        scaled = (
+            each.reformat(*size_of(side), "rgb24", interpolation=exact) for each in video.decode(video=0)
+        )
         truth = [each.to_ndarray() for each in itertools.islice(scaled, len(found))]
     return cv2.PSNR(np.vstack(found[: len(truth)]), np.vstack(truth))
 
 
-def measure(name: str, clips: Path, output: Path) -> Measured:
+def measure(name: str, clips: Path, output: Path, side: int) -> Measured:
     """CPU time leaves out Ray's workers."""
     import pyarrow.parquet as pq
 
     output.mkdir()
     if name in PEERS:
-        command = ["benchmarks.ingest", "--peer", name, clips, output]
+        command = ["benchmarks.ingest", "--peer", name, clips, output, f"--short-side={side}"]
     else:
-        command = ["actionrec", "ingest", clips, "-w", output, f"inputs.rgb.extract.fps={FPS}", *OURS[name]]
+        settings = [f"inputs.rgb.extract.fps={FPS}", f"inputs.rgb.extract.short_side={side}", *OURS[name]]
+        command = ["actionrec", "ingest", clips, "-w", output, *settings]
     cores = sorted(os.sched_getaffinity(0))[: 1 if name == "ours-one-core" else None]
     os.sync()  # so that no side pays for writing out an earlier one's files
     began, cpu = time.perf_counter(), children_cpu()
@@ -164,7 +178,7 @@ def measure(name: str, clips: Path, output: Path) -> Measured:
     files = list(output.rglob("*.parquet"))
     frames = sum(pq.read_metadata(path).num_rows for path in files)
     kilobytes = sum(path.stat().st_size for path in files) / frames / 1000
-    measured = Measured(seconds, cpu, frames, kilobytes, psnr(files, next(clips.glob("*/0.avi"))))
+    measured = Measured(seconds, cpu, frames, kilobytes, psnr(files, next(clips.glob("*/0.avi")), side))
     shutil.rmtree(output)
     return measured
 
@@ -173,11 +187,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="?", type=Path, default=os.environ.get("ACTIONREC_TEST_DATA"))
     parser.add_argument("--clips", type=int, default=2000)
+    parser.add_argument("--short-side", type=int, default=224, help="240 leaves the frames unscaled")
     parser.add_argument("--only", nargs="+", choices=[*OURS, *PEERS], default=[*OURS, *PEERS])
     parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
-        PEERS[arguments.peer[0]](*map(Path, arguments.peer[1:]))
+        PEERS[arguments.peer[0]](*map(Path, arguments.peer[1:]), arguments.short_side)
         return
     with tempfile.TemporaryDirectory() as scratch:
         make_clips(arguments.data, Path(scratch, "clips"), count=arguments.clips)
@@ -186,7 +201,7 @@ def main() -> None:
         print(" " * 15 + "".join(f"{title:>9}" for title in titles))
         first = None
         for name in arguments.only:
-            found = measure(name, Path(scratch, "clips"), Path(scratch, "output"))
+            found = measure(name, Path(scratch, "clips"), Path(scratch, "output"), arguments.short_side)
             first = first or found
             line = "{:<15}{:>9.1f}{:>9.1f}{:>9}{:>9.2f}{:>9.2f}{:>9.2f}"
             print(line.format(name, *found, found.seconds / first.seconds), flush=True)
