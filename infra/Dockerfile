@@ -2,10 +2,10 @@
 # From the repository's root: docker build -f infra/Dockerfile -t actionrec .
 FROM python:3.11-slim-bookworm
 
-# The health checks call wget.
+# The health checks call wget, and torch.compile builds its GPU launchers with gcc.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends wget \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev wget \
     && rm -rf /var/lib/apt/lists/*
 
 # No virtual environment: KubeRay can start Ray in a login shell, which resets PATH.
