@@ -1,6 +1,6 @@
 """The whole `ingest` command beside other ways of turning videos into JPEG frames in Parquet.
 
-    python -m benchmarks.ingest [DATA] [--clips 2000] [--short-side 224] [--only NAME ...]
+    python -m benchmarks.ingest [DATA] [--clips 2000] [--short-side 224] [--rounds 2] [--only NAME ...]
 
 The clips are ucf6's, copied with a distinct tail until there are enough. Every side keeps each frame, at
 the same size and JPEG quality, and is timed as a whole process on all the cores that this one has.
@@ -188,6 +188,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", type=Path, default=os.environ.get("ACTIONREC_TEST_DATA"))
     parser.add_argument("--clips", type=int, default=2000)
     parser.add_argument("--short-side", type=int, default=224, help="240 leaves the frames unscaled")
+    parser.add_argument("--rounds", type=int, default=2, help="the sides take turns, and the best counts")
     parser.add_argument("--only", nargs="+", choices=[*OURS, *PEERS], default=[*OURS, *PEERS])
     parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -199,12 +200,12 @@ def main() -> None:
         print(f"{arguments.clips} clips, {len(os.sched_getaffinity(0))} cores")
         titles = ("seconds", "CPU s", "frames", "kB each", "PSNR", "÷ first")
         print(" " * 15 + "".join(f"{title:>9}" for title in titles))
-        first = None
-        for name in arguments.only:
-            found = measure(name, Path(scratch, "clips"), Path(scratch, "output"), arguments.short_side)
-            first = first or found
-            line = "{:<15}{:>9.1f}{:>9.1f}{:>9}{:>9.2f}{:>9.2f}{:>9.2f}"
-            print(line.format(name, *found, found.seconds / first.seconds), flush=True)
+        clips, output, side = Path(scratch, "clips"), Path(scratch, "output"), arguments.short_side
+        rounds = [[measure(n, clips, output, side) for n in arguments.only] for _ in range(arguments.rounds)]
+    best = [min(each) for each in zip(*rounds, strict=True)]
+    for name, found in zip(arguments.only, best, strict=True):
+        line = "{:<15}{:>9.1f}{:>9.1f}{:>9}{:>9.2f}{:>9.2f}{:>9.2f}"
+        print(line.format(name, *found, found.seconds / best[0].seconds))
 
 
 if __name__ == "__main__":

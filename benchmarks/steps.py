@@ -9,6 +9,7 @@ a batch on the device. On a GPU the ratio is that of the compiled step, which lo
 
 import argparse
 import copy
+import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -155,10 +156,16 @@ def operations_per_clip(case: Case) -> float:
 
 
 def peak_rate(device: torch.device) -> float:
-    """Operations a second in a large bf16 matrix product."""
+    """Operations a second in a large bf16 matrix product, or in a convolution if that is faster."""
     side = 8192 if device.type == "cuda" else 2048
-    matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16)
-    return 2 * side**3 / best_seconds(lambda: matrix @ matrix, device, repeats=5)
+    random = functools.partial(torch.randn, device=device, dtype=torch.bfloat16)
+    matrix, maps, kernel = random(side, side), random(32, 32, 32, 256), random(256, 3, 3, 256)
+    maps, kernel = maps.movedim(-1, 1), kernel.movedim(-1, 1)
+    operations = {
+        lambda: matrix @ matrix: 2 * side**3,
+        lambda: F.conv2d(maps, kernel): 2 * 32 * 30 * 30 * kernel.numel(),
+    }
+    return max(count / best_seconds(work, device, repeats=10) for work, count in operations.items())
 
 
 def compare_steps(device: str, *, batch: int | None = None, only: str | None = None) -> None:
