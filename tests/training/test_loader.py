@@ -1,3 +1,5 @@
+import gc
+import os
 import time
 from dataclasses import replace
 
@@ -58,3 +60,29 @@ def test_only_the_time_spent_waiting_is_counted(monkeypatch):
     for _ in stopwatch.time_each(slowly()):
         clock[0] += 10
     assert (stopwatch.read_and_reset(), stopwatch.read_and_reset()) == (3, 0)
+
+
+def test_a_loader_process_leaves_its_parents_garbage_alone(tmp_path):
+    """Freeing a CUDA graph's memory would abort it."""
+    parent, loader = os.getpid(), loader_of("sttformer", tmp_path)
+
+    class Garbage:
+        def __del__(self):
+            if os.getpid() != parent:
+                (tmp_path / "freed").touch()
+
+    class Collecting(Loader):
+        def view(self, draw):
+            if os.getpid() != parent:
+                gc.collect()
+            return super().view(draw)
+
+    gc.disable()
+    try:
+        garbage = Garbage()
+        garbage.itself = garbage
+        del garbage
+        assert len(list(Collecting(**vars(loader)).load_each([[Draw(0)]], processes=1))) == 1
+    finally:
+        gc.enable()
+    assert not (tmp_path / "freed").exists()
