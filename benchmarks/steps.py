@@ -4,7 +4,7 @@
 
 The literal forms are the test suite's oracles: step by step, as the authors' code runs, with torch's default
 optimiser and memory layout, and cuDNN's fastest algorithms. Ours is the training loop's step. Both start from
-a batch on the device. On a GPU the ratio is that of the compiled step, which long stages take.
+a batch on the device. The ratio is that of the default, bf16. A GPU also times `train.compile=true`.
 """
 
 import argparse
@@ -148,7 +148,7 @@ class Bench:
 
 
 def operations_per_clip(case: Case) -> float:
-    """Of the matrix products and convolutions in both passes, without the padding that a GPU is given."""
+    """Of the matrix products and convolutions in both passes."""
     bench = Bench(case, torch.device("cpu"), batch=1)
     with FlopCounterMode(display=False) as counter:
         bench.model(bench.inputs, case.stage).sum().backward()
@@ -183,8 +183,8 @@ def compare_steps(device: str, *, batch: int | None = None, only: str | None = N
             if on_gpu:
                 with compiling(True):
                     times.append(bench.seconds(bench.ours(bf16=True)))
-        share = operations_per_clip(CASES[name]) * bench.batch / times[-1] / peak
-        ratios = [f"{times[0] / times[-1]:.2f}×", f"{times[0] / times[1]:.2f}×", f"{share:.0%}"]
+        share = operations_per_clip(CASES[name]) * bench.batch / times[2] / peak
+        ratios = [f"{times[0] / times[2]:.2f}×", f"{times[0] / times[1]:.2f}×", f"{share:.0%}"]
         cells = [str(bench.batch), *(f"{1000 * seconds:.1f}" for seconds in times), *ratios]
         print(name.ljust(12), *(cell.rjust(10) for cell in cells), flush=True)
 

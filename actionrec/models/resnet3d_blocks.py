@@ -18,8 +18,6 @@ class Conv3d(nn.Conv3d):
 
     def forward(self, clip: Tensor) -> Tensor:
         weight, half = self.weight, self.kernel_size[0] // 2
-        if clip.is_cuda and weight.shape[1:] == (3, 7, 7, 7):
-            return stem_by_squares(clip, weight)
         if weight.is_cpu and weight.numel() > clip.numel():
             clip = clip.contiguous()  # one of the two must change layout, so let it be the smaller
         learning = weight.requires_grad and torch.is_grad_enabled()
@@ -33,23 +31,6 @@ class Conv3d(nn.Conv3d):
             # If oneDNN pads a clip this small, its bf16 weight gradient is wrong or writes out of bounds.
             return F.conv3d(F.pad(clip, (half,) * 6), weight, None, self.stride)
         return super().forward(clip)
-
-
-def stem_by_squares(clip: Tensor, weight: Tensor) -> Tensor:
-    """The 7×7×7 stem, whose stride is (1, 2, 2), as a 7×4×4 convolution over squares of 2×2 pixels.
-
-    A GPU's fast kernels take 16 channels at a time. A square has as many, once each pixel has a fourth.
-    """
-
-    def squares(pixels: Tensor, padding: tuple[int, ...]) -> Tensor:
-        padded = F.pad(pixels.movedim(1, -1), (0, 1, *padding))  # (N, T, H, W, 4)
-        halved = padded.unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
-        return halved.transpose(3, 4).flatten(4).movedim(-1, 1)
-
-    # An eighth row and column of zeros lead the kernel, so the picture's margin of 3 becomes 4 before it.
-    height, width = clip.shape[3:]
-    clip = squares(clip, (4, 2 + width % 2, 4, 2 + height % 2))
-    return F.conv3d(clip, squares(weight, (1, 0, 1, 0)), padding=(3, 0, 0))
 
 
 class MaxPool3d(nn.MaxPool3d):

@@ -26,8 +26,6 @@ from actionrec.recipe.section import Section
 Modality = Literal["joint", "bone", "joint_motion", "bone_motion"]
 
 _SLOPE = 0.1
-ALIGNMENT = {"cuda": 8}
-"""A GPU's fast matrix products need sides that are multiples of this."""
 _AUTHORS_NAMES = {
     r"^input_map\.": "embed.",
     r"^fc\.": "classifier.",
@@ -128,12 +126,12 @@ class TupleAttention(nn.Module):
         n, tokens, tuples, _ = x.shape
         heads = self.options.heads
         groups = tuples if self.options.attention == "per_tuple" else 1  # G maps for each head
-        spare = -tokens % ALIGNMENT.get(x.device.type, 1)  # tokens of zeros, which attend to nothing
 
         def by_map(y: Tensor, parts: int) -> Tensor:
             """(N, V, T, parts·c) -> (N, G, parts, V, T/G·c)"""
-            y = y.reshape(n, tokens, groups, tuples // groups, parts, -1).permute(0, 2, 4, 1, 3, 5)
-            return (F.pad(y, (0, 0, 0, 0, 0, spare)) if spare else y).flatten(4)
+            return (
+                y.reshape(n, tokens, groups, tuples // groups, parts, -1).permute(0, 2, 4, 1, 3, 5).flatten(4)
+            )
 
         placed = x if self.positions is None else x + self.positions.to(x.dtype)
         queries, keys = by_map(_pointwise(self.queries_keys, placed), 2 * heads).chunk(2, dim=2)
@@ -142,13 +140,12 @@ class TupleAttention(nn.Module):
         # The authors sum over the query index, so a row here belongs to a key.
         maps = torch.tanh(keys @ queries.mT / divisor)  # (N, G, H, V, V)
         if self.options.static_attention:
-            static = F.pad(self.static.mT.to(maps.dtype), (0, spare, 0, spare))
-            maps = torch.addcmul(static, maps, self.gain.to(maps.dtype))
+            maps = torch.addcmul(self.static.mT.to(maps.dtype), maps, self.gain.to(maps.dtype))
         if self.values is None:
             mixed = maps.flatten(2, 3) @ by_map(x, 1).squeeze(2)  # the heads share their values
         else:
             mixed = maps @ by_map(_pointwise(self.values, x), heads)
-        mixed = mixed.view(n, groups, heads, tokens + spare, tuples // groups, -1)[:, :, :, :tokens]
+        mixed = mixed.view(n, groups, heads, tokens, tuples // groups, -1)
         return mixed.permute(0, 3, 1, 4, 2, 5).reshape(n, tokens, tuples, self.width)
 
 

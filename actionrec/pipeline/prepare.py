@@ -51,7 +51,7 @@ class Prepared:
         """The same exactly when training would be. Only then may a run resume."""
         incidental = dict.fromkeys(("description", "ingest", "search"), True)
         incidental |= {"train": {"checkpoint_seconds", "compile"}}  # type: ignore[dict-item]
-        recipe = self.card.recipe.model_dump(mode="json", exclude=incidental)  # type: ignore[arg-type]
+        recipe = self.card.recipe.model_dump(mode="json", exclude=incidental)
         start = self.start and self.start.uri.rpartition("/")[2]
         return fingerprint([recipe, self.data_fingerprint, start, self.card.actionrec_version])
 

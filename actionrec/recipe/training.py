@@ -53,8 +53,8 @@ class Training(StageSettings):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     precision: Literal["auto", "float32", "bf16"] = "auto"
     """`auto` is bf16 where the hardware has it. Testing and `predict` always use float32."""
-    compile: Literal["auto"] | bool = "auto"
-    """Compile parts of the model, which takes a minute or so. `auto` does on a GPU, for long stages."""
+    compile: bool = False
+    """Compile parts of the model. It takes a minute or so, which long runs on a GPU win back."""
     micro_batch: int = Field(32, ge=1)
     """The most clips that a worker takes at once. Gradients accumulate up to `batch_size`."""
     checkpoint_seconds: float = Field(10, ge=0)

@@ -24,8 +24,6 @@ from actionrec.training.step import Step, without_notices
 Report = Callable[[list[Record]], None]
 """Called on rank 0 after each epoch, with every epoch so far."""
 VALIDATION_METRICS = ("loss", "top1", "top5", "mean_top5_recall")
-PARTS_WORTH_COMPILING = 5000
-"""Compiling saves about 10 to 30 ms on each part of a batch."""
 
 
 class StageLoop:
@@ -60,10 +58,7 @@ class StageLoop:
             self._encode_once()
         parts = self._my_parts(next(self.plan.batches(range(1))))
         examples = map(self.train_feed.encode_now, {len(part): part for part in parts}.values())
-        wanted = self.recipe.train.compile
-        if wanted == "auto":
-            wanted = self.hardware.device.type == "cuda" and len(steps) * len(parts) >= PARTS_WORTH_COMPILING
-        with compiling(wanted), without_notices():
+        with compiling(self.recipe.train.compile), without_notices():
             self.learn = Step(self.model, self.name, self.settings, self.hardware, examples=examples)
             if progress.optimiser:
                 self.learn.optimiser.load_state_dict(progress.optimiser)

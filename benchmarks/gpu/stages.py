@@ -93,9 +93,7 @@ def waiting(case: steps.Case, device: torch.device) -> None:
     recipe, on_gpu = load_recipe(case.recipe), device.type == "cuda"
     batch = recipe.train.stage(case.stage).batch_size if on_gpu else 1
     stage = {f"train.stages.{case.stage}.epochs": 2, f"train.stages.{case.stage}.batch_size": batch}
-    recipe = load_recipe(
-        recipe, stage | {"train.device": "gpu" if on_gpu else "cpu", "train.compile": on_gpu}
-    )
+    recipe = load_recipe(recipe, stage | {"train.device": "gpu" if on_gpu else "cpu"})
     count, sources = (EPOCH_BATCHES * min(batch, recipe.train.micro_batch), SOURCES) if on_gpu else (1, 1)
     labels = [str(label) for label in range(case.task.classes)]
     dataset = Dataset([Clip(f"/{index}", labels[index % len(labels)]) for index in range(count)], labels)

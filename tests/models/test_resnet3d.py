@@ -7,7 +7,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models import resnet3d
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.resnet3d import ResNet3D
-from actionrec.models.resnet3d_blocks import Conv3d, stem_by_squares
+from actionrec.models.resnet3d_blocks import Conv3d
 from tests.support.literal_resnet3d import literal_resnet3d
 from tests.support.video_model_cases import (
     assert_same_training_step,
@@ -181,9 +181,3 @@ def test_bf16_weight_gradients_are_right_on_short_and_small_clips(kernel, stride
             with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
                 gradients += torch.autograd.grad(conv(clip).float().square().sum(), conv.weight)
         assert (gradients[0] - gradients[1]).norm() < 0.03 * gradients[0].norm(), (steps, side)
-
-
-@pytest.mark.parametrize("size", [(5, 16, 16), (2, 9, 14), (1, 1, 3)])
-def test_the_stem_by_squares_is_the_same_convolution(size):
-    conv, clip = Conv3d(3, 4, 7, stride=(1, 2, 2)).double(), torch.randn(2, 3, *size).double()
-    torch.testing.assert_close(stem_by_squares(clip, conv.weight), conv(clip))

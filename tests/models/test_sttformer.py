@@ -3,7 +3,6 @@ import torch
 from safetensors.torch import load_file
 
 from actionrec.errors import ActionrecError
-from actionrec.models import sttformer
 from actionrec.models.layouts import PARENTS, find_parents
 from actionrec.models.sttformer import STTFormer
 from tests.support.literal_sttformer import literal_sttformer
@@ -148,16 +147,3 @@ def test_joints_without_a_bone_are_roots():
 def test_refusals(changes, task, message):
     with pytest.raises(ActionrecError, match=message):
         random_case(STTFormer, CASE | {"task": task or CASE["task"]}, **changes)
-
-
-@pytest.mark.parametrize("changes", [{}, AS_DESCRIBED])
-def test_padding_the_tokens_for_a_gpu_changes_nothing(changes, monkeypatch):
-    model, clips = reference_model(**changes).train().double(), torch.randn(2, 12, 2, 25, 3).double()
-
-    def logits_and_gradients():
-        logits = model({model.input: clips})
-        return logits, torch.autograd.grad(logits.square().sum(), list(model.parameters()))
-
-    expected = logits_and_gradients()
-    monkeypatch.setitem(sttformer.ALIGNMENT, "cpu", 8)
-    torch.testing.assert_close(logits_and_gradients(), expected)
