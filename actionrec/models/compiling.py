@@ -1,6 +1,6 @@
 """`torch.compile` for the parts of a model whose time goes on passes over memory.
 
-Compiling takes about a minute for each shape, so it is switched on only around training steps, which share one.
+Compiling takes about a minute for each shape, so it is switched on only around the training steps.
 """
 
 import contextlib
