@@ -1,7 +1,7 @@
 """Room for a few batches, which loader processes write and the device reads in place.
 
 A DataLoader's own way is new shared memory for each batch, which one thread then copies into pinned memory.
-That thread cannot keep up with a GPU.
+For LSTA that would be 120 MB, several times over, in each step.
 """
 
 import contextlib
