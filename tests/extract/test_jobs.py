@@ -35,6 +35,7 @@ def test_a_shard_that_cannot_be_written_fails_its_job(source, failing, tmp_path,
         jobs.decode([jobs.Piece(source, key, wanted, 0) for key in ("first", "last")], timeout_seconds=60)
 
 
+@pytest.mark.slow
 def test_ingest_imports_no_heavy_library(source, tmp_path):
     (tmp_path / "clips.csv").write_text(f"path,label\n{source.path},a\n")
     script = (

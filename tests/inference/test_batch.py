@@ -42,6 +42,7 @@ def folder(tmp_path):
     return tmp_path / "videos"
 
 
+@pytest.mark.slow
 def test_a_batch_lists_rejects_and_redoes_only_what_changed(model, folder, tmp_path, monkeypatch):
     (folder / "text.mp4").write_text("not a video")
     shutil.copy(folder / "0.mp4", folder / "crash.mp4")

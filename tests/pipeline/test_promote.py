@@ -108,6 +108,7 @@ def test_rollbacks_walk_back_through_the_champions(workspace):
     assert champion(workspace) == 1
 
 
+@pytest.mark.slow
 def test_clips_that_either_model_has_seen_are_refused(workspace, tmp_path):
     rows = skeleton_rows(tmp_path / "data")
     swapped = [row | {"split": "test" if row["group"] == "p0" else "train"} for row in rows]
@@ -142,6 +143,7 @@ def test_clips_that_moved_with_the_workspace_are_found(workspace, tmp_path_facto
     assert [Path(row["path"]).parents[1] for row in scored] == [moved / "data"] * 2
 
 
+@pytest.mark.slow
 def test_the_test_split_is_scored_as_it_was_or_not_at_all(workspace, tmp_path):
     rows = skeleton_rows(tmp_path / "data")
     data = write_csv(tmp_path / "clips.csv", rows)

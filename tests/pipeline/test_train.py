@@ -101,6 +101,7 @@ def interrupt(monkeypatch, *, at_step):
     monkeypatch.setattr(StageLoop, "_step", step_or_stop)
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_its_run_and_a_changed_one_does_not(trained, workspace, monkeypatch):
     settings, client = BRIEF | {"train.checkpoint_seconds": 0}, client_of(workspace)
     interrupt(monkeypatch, at_step=7)
@@ -124,6 +125,7 @@ def test_a_diverging_run_fails_and_registers_nothing(trained, workspace):
     assert Workspace(workspace).find_model("tiny")[0] == "models:/tiny/1"
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_backbone_and_renews_the_classifier(workspace, tmp_path):
     data = write_clips(tmp_path / "new", per_class=4, seed=7)
     (data / "wave").rename(data / "hello")  # as many classes as before, but not the same ones

@@ -186,6 +186,7 @@ def test_only_the_runs_of_dead_processes_are_closed(workspace):
     assert statuses == {"live": "RUNNING", "dead": "KILLED", "elsewhere": "RUNNING"}
 
 
+@pytest.mark.slow
 def test_a_search_resumes_only_with_the_same_recipe_and_data(problem, workspace, monkeypatch):
     """Ray's part is left out: each attempt fails one trial, starts another and is interrupted."""
     started = []
