@@ -50,10 +50,6 @@ class Framing(NamedTuple):
     gain: np.ndarray
     offset: np.ndarray
 
-    def needs_averaging(self, image: Image) -> bool:
-        """Bilinear sampling skips pixels when it shrinks by more than two."""
-        return self.box.height > 2 * image.shape[0]
-
 
 def channels_of(pictures: Frames | Flow, image: Image, *, stack: int) -> int:
     return 2 * stack if isinstance(pictures, Flow) else 1 if image.grey else 3
@@ -72,7 +68,8 @@ def picture_view(
     """Decode T steps, each one frame or a stack of flow fields. `rng=None` gives the test view."""
     framing = choose_framing(stacks, pictures, image, rng)
     height, width = image.shape
-    interpolation = cv2.INTER_AREA if framing.needs_averaging(image) else cv2.INTER_LINEAR
+    # Bilinear sampling skips pixels when it shrinks by more than two.
+    interpolation = cv2.INTER_AREA if framing.box.height > 2 * height else cv2.INTER_LINEAR
 
     def crop(picture: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = cv2.resize(picture[framing.box.slices], (width, height), out, interpolation=interpolation)

@@ -23,7 +23,7 @@ from actionrec.recipe.section import Section
 
 FLOW_DROPOUT = 0.5
 CHUNK_IMAGES = {"cpu": 16}
-"""Images that frozen layers take at once: few enough for a CPU's cache, and 1,024 on other devices."""
+"""Images that frozen layers take at once: few enough for a CPU's cache, and 256 on other devices."""
 
 
 class LSTAOptions(Section):
@@ -82,7 +82,7 @@ class Stream(nn.Module):
     def frozen(self, sequence: Tensor, *, whole: bool) -> Tensor:
         """Run layers whose batch norms are fixed, in chunks that bound the memory."""
         layers = self.whole if whole else self.early
-        chunks = as_images(sequence).split(CHUNK_IMAGES.get(sequence.device.type, 1024))
+        chunks = as_images(sequence).split(CHUNK_IMAGES.get(sequence.device.type, 256))
         return torch.cat([layers(chunk) for chunk in chunks]).unflatten(0, sequence.shape[:2])
 
 
