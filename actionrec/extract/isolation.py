@@ -1,7 +1,9 @@
 """Runs decoders in a child process, so that a crash or a hang costs one file."""
 
 import os
+import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -9,7 +11,8 @@ import traceback
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from multiprocessing.connection import Connection, Pipe
+from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
 from actionrec.errors import ActionrecError, BadSource
@@ -18,6 +21,7 @@ from actionrec.extract import watchdog
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.2
+_HUNG_UP = (EOFError, ConnectionError, pickle.UnpicklingError)
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _threads = threading.local()
 
@@ -65,7 +69,9 @@ class _Child:
     """Not a multiprocessing.Process, which would run the user's script again to start."""
 
     def __init__(self) -> None:
-        self.pipe, theirs = Pipe()
+        self.socket, theirs = socket.socketpair()
+        for end in (self.socket, theirs):
+            end.setblocking(True)  # whatever default timeout the caller's program has set
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", f"import {__name__} as m; m._serve({theirs.fileno()})"],
@@ -74,18 +80,18 @@ class _Child:
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
             )
-        weakref.finalize(self, _stop, self.process)
+        weakref.finalize(self, _stop, self.process, self.socket)
 
     def call(self, function: Callable[..., T], arguments: tuple[Any, ...], timeout_seconds: int) -> T:
         try:
-            self.pipe.send((function, arguments, timeout_seconds))
-            while not self.pipe.poll(_POLL_SECONDS):
+            _send(self.socket, (function, arguments, timeout_seconds))
+            while not wait([self.socket], _POLL_SECONDS):
                 _check_cancelled()
-            result, error = self.pipe.recv()
-        except (EOFError, OSError):
+            result, error = _receive(self.socket)
+        except _HUNG_UP:
             raise _Died from None
         except BaseException:  # its answer would be taken for that of the next call
-            _stop(self.process)
+            _stop(self.process, self.socket)
             _threads.child = None
             raise
         if error:
@@ -93,9 +99,21 @@ class _Child:
         return result
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def _stop(process: subprocess.Popen[bytes], link: socket.socket) -> None:
     process.kill()
     process.wait()
+    link.close()
+
+
+def _send(link: socket.socket, message: Any) -> None:
+    """Streamed, so that neither side holds a piece's rows twice."""
+    with link.makefile("wb") as file:
+        pickle.dump(message, file)
+
+
+def _receive(link: socket.socket) -> Any:
+    with link.makefile("rb") as file:
+        return pickle.load(file)
 
 
 def _serve(descriptor: int) -> None:
@@ -103,17 +121,17 @@ def _serve(descriptor: int) -> None:
 
     cv2.setNumThreads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    pipe = Connection(descriptor)
-    answer: tuple[Any, Exception | None]
-    try:
+    with socket.socket(fileno=descriptor) as link, suppress(*_HUNG_UP):
         while True:
-            function, arguments, timeout_seconds = pipe.recv()
-            try:
-                with watchdog.watching(timeout_seconds):
-                    answer = (function(*arguments), None)
-            except Exception as error:
-                error.add_note(traceback.format_exc())
-                answer = (None, error)
-            pipe.send(answer)
-    except (EOFError, ConnectionError):
-        return
+            _send(link, _answer(*_receive(link)))
+
+
+def _answer(
+    function: Callable[..., T], arguments: tuple[Any, ...], timeout_seconds: int
+) -> tuple[T | None, Exception | None]:
+    try:
+        with watchdog.watching(timeout_seconds):
+            return function(*arguments), None
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        return None, error

@@ -39,17 +39,23 @@ class Batch:
     table: Table
     extracted: list[Extracted] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)
-    size: int = 0
+    sizes: list[int] = field(default_factory=list)
+    """The bytes that each piece added."""
 
     @property
     def needs_network(self) -> bool:
         """Whether its rows are still pictures, which say nothing of the shard's size."""
         return isinstance(self.table.settings, Network)
 
+    @property
+    def is_full(self) -> bool:
+        """Whether another piece like the last would overfill the shard."""
+        return sum(self.sizes + self.sizes[-1:]) > SHARD_BYTES
+
     def add(self, extracted: list[Extracted]) -> None:
         self.extracted += extracted
         if not self.needs_network:
-            self.size += sum(memoryview(row).nbytes for each in extracted for row in each.rows)
+            self.sizes.append(sum(memoryview(row).nbytes for each in extracted for row in each.rows))
 
     def commit(self) -> None:
         self.table.commit(self.extracted, self.rejected)
@@ -126,6 +132,7 @@ def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[Batch]:
             else:
                 writing.result()
                 writing = writer.submit(batch.commit)
+                del batch  # or it would outlive its writing, until the next one is full
         writing.result()
     return waiting
 
@@ -133,19 +140,24 @@ def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[Batch]:
 def _batches(pieces: list[Piece], timeout_seconds: int) -> Iterator[Batch]:
     batches: dict[Table, Batch] = {}
     for piece, source in zip(pieces, fetched_ahead(each.source for each in pieces), strict=True):
-        its_batches = [batches.setdefault(table, Batch(table)) for table in piece.wanted]
-        try:
-            found = isolated(_decode, replace(piece, source=source), timeout_seconds=timeout_seconds)
-        except BadSource as error:
-            _check_unchanged(source)  # or the new content's fault would be remembered against the old
-            for batch in its_batches:
-                batch.rejected[piece.key] = str(error)
-            continue
+        _add_piece(replace(piece, source=source), batches, timeout_seconds)
+        for table in piece.wanted:
+            if batches[table].is_full:
+                yield batches.pop(table)
+    yield from batches.values()
+
+
+def _add_piece(piece: Piece, batches: dict[Table, Batch], timeout_seconds: int) -> None:
+    its_batches = [batches.setdefault(table, Batch(table)) for table in piece.wanted]
+    try:
+        found = isolated(_decode, piece, timeout_seconds=timeout_seconds)
+    except BadSource as error:
+        _check_unchanged(piece.source)  # or the new content's fault would be remembered against the old
+        for batch in its_batches:
+            batch.rejected[piece.key] = str(error)
+    else:
         for batch in its_batches:
             batch.add(found[batch.table])
-            if batch.size >= SHARD_BYTES:
-                yield batches.pop(batch.table)
-    yield from batches.values()
 
 
 def _decode(piece: Piece) -> dict[Table, list[Extracted]]:

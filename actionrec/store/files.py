@@ -1,6 +1,7 @@
 """Files by URI: an absolute local path or `s3://bucket/key`."""
 
 import errno
+import io
 import os
 import posixpath
 import re
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from stat import S_ISDIR, S_ISREG
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
@@ -142,14 +143,19 @@ def read_many(uris: Iterable[str]) -> list[bytes]:
 
 
 def write_bytes(uri: str, data: bytes, *, replace: bool = True) -> bool:
-    """Publish a whole file or nothing. With `replace=False`, return False if it exists already."""
+    return write(uri, lambda file: file.write(data), replace=replace)
+
+
+def write(uri: str, fill: Callable[[BinaryIO], object], *, replace: bool = True) -> bool:
+    """Publish all that `fill` writes, or nothing. With `replace=False`, return False if the file exists."""
     if is_remote(uri):
-        return s3.put(uri, data, replace=replace)
+        fill(body := io.BytesIO())
+        return s3.put(uri, body.getvalue(), replace=replace)
     draft = f"{uri}.{uuid.uuid4().hex}.partial"
     try:
         os.makedirs(os.path.dirname(uri), exist_ok=True)
         with open(draft, "wb") as file:
-            file.write(data)
+            fill(file)
             file.flush()
             os.fsync(file.fileno())
         return _publish(draft, uri, replace=replace)

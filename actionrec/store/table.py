@@ -6,15 +6,15 @@
 """
 
 import hashlib
-import io
 import json
 import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,8 @@ PICTURES_PER_GROUP = 8
 ARRAYS_PER_GROUP = 128
 USE_NOTED_SECONDS = 600
 REPAIR = "`actionrec inspect --verify --clean` removes it, and the next ingest makes it again."
+_GROUPS_AT_ONCE = 4
+_FLOATS = pa.list_(pa.float32())
 
 Row = Any
 """A step's JPEG bytes or float32 array."""
@@ -158,35 +160,39 @@ class Table:
         name = fingerprint(entry)
         entry_uri = f"{self.uri}/index/{name}.json"
         if first_row:
-            uri, shard = self.shard_uri(name), self._parquet(extracted)
+            uri, shard = self.shard_uri(name), partial(self._write_parquet, extracted)
             # A shard left without its entry may be damaged, or old enough to be cleaned away: write it anew.
-            if not files.write_bytes(uri, shard, replace=False) and not files.stat(entry_uri):
-                files.write_bytes(uri, shard)
+            if not files.write(uri, shard, replace=False) and not files.stat(entry_uri):
+                files.write(uri, shard)
         files.write_bytes(entry_uri, json.dumps(entry).encode(), replace=False)
 
-    def _parquet(self, extracted: Sequence[Extracted]) -> bytes:
+    def _write_parquet(self, extracted: Sequence[Extracted], file: BinaryIO) -> None:
+        """A few row groups at a time, so that the shard is never held twice."""
         steps = np.concatenate([np.arange(len(each.rows)) + each.steps.start for each in extracted])
         rows = [row for each in extracted for row in each.rows]
         sources = [each.source.encode() for each in extracted for _ in each.rows]
-        size = self.rows_per_group  # in chunks, since an Arrow array holds at most 2 GB
-        groups = (rows[start : start + size] for start in range(0, len(rows), size))
-        columns = {
-            "source": _byte_strings(sources).view(pa.string()),
-            "step": _numbers(steps.astype(np.int32)),
-            "seconds": _numbers(steps / self.settings.fps),
-            "data": pa.chunked_array(map(_byte_strings if self.holds_pictures else _float_lists, groups)),
-        }
-        sink = io.BytesIO()
-        pq.write_table(
-            pa.table(columns, metadata={"actionrec_format_version": str(FORMAT_VERSION)}),
-            sink,
-            row_group_size=size,
+        keys = [
+            _byte_strings(sources).view(pa.string()),
+            _numbers(steps.astype(np.int32)),
+            _numbers(steps / self.settings.fps),
+        ]
+        pack, kind = (_byte_strings, pa.binary()) if self.holds_pictures else (_float_lists, _FLOATS)
+        schema = pa.schema(
+            {"source": pa.string(), "step": pa.int32(), "seconds": pa.float64(), "data": kind},
+            metadata={"actionrec_format_version": str(FORMAT_VERSION)},
+        )
+        size = self.rows_per_group * _GROUPS_AT_ONCE
+        with pq.ParquetWriter(
+            file,
+            schema,
             compression="none",
             use_dictionary=["source"],
             write_statistics=False,
             write_page_checksum=True,
-        )
-        return sink.getvalue()
+        ) as writer:
+            for start in range(0, len(rows), size):
+                columns = [*(key.slice(start, size) for key in keys), pack(rows[start : start + size])]
+                writer.write_batch(pa.record_batch(columns, schema=schema), self.rows_per_group)
 
     def read_index(self) -> Index:
         found = read_json_files(f"{self.uri}/index")
@@ -210,4 +216,4 @@ def _byte_strings(rows: list[bytes]) -> pa.Array:
 def _float_lists(rows: list[np.ndarray]) -> pa.Array:
     values = _numbers(np.concatenate(rows, axis=None, dtype=np.float32))
     buffers = [None, _offsets(row.size for row in rows)]
-    return pa.Array.from_buffers(pa.list_(pa.float32()), len(rows), buffers, children=[values])
+    return pa.Array.from_buffers(_FLOATS, len(rows), buffers, children=[values])

@@ -1,6 +1,6 @@
 """Memory does not grow with a video's length."""
 
-import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +10,6 @@ import pytest
 
 from tests.support.bundles import folder_of, untrained
 from tests.support.processes import Started, command_line
-from tests.support.tiny import QUICK_RGB
 from tests.support.videos import write_video
 
 pytestmark = pytest.mark.slow
@@ -32,23 +31,23 @@ def videos(tmp_path_factory):
 
 
 def run_watched(command, *, log):
-    """The command's result, and the peak of the resident memory of all its processes together."""
-    peak = 0
+    """The command's result, and the sum of its processes' peaks of resident memory."""
+    peaks = {}
     with Started(command, log=log) as started:
         while started.running:
             with suppress(OSError):
-                pages = sum(
-                    int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in started.family()
-                )
-                peak = max(peak, pages * os.sysconf("SC_PAGE_SIZE"))
-            time.sleep(0.1)
-        return started.result(), peak
+                for pid in started.family():
+                    if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+                        peaks[pid] = 1024 * int(found[1])
+            time.sleep(0.02)
+        return started.result(), sum(peaks.values())
 
 
 def test_ingest_of_30_minutes_takes_little_more_memory_than_of_3(videos, tmp_path):
     peaks = {}
     for minutes, path in videos.items():
-        command = command_line("ingest", path.parents[1], "-w", tmp_path / str(minutes), overrides=QUICK_RGB)
+        # With no model setting, torch is not imported, and its weight hides no growth.
+        command = command_line("ingest", path.parents[1], "-w", tmp_path / str(minutes))
         # With more decoders than the short video has pieces, the long one would just use more of them.
         result, peaks[minutes] = run_watched(["env", "LOKY_MAX_CPU_COUNT=2", *command], log=tmp_path / "log")
         assert result["stored"] == 1
