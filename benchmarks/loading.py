@@ -84,8 +84,9 @@ def peer(paths: list[Path], recipe: Recipe) -> float:
     return clips_per_second(batch for _ in itertools.count() for batch in loader)
 
 
-def h264_clips(source: Path, folder: Path, *, height: int) -> list[Path]:
+def h264_clips(data: Path, folder: Path, *, height: int) -> list[Path]:
     """Four clips of five seconds."""
+    source = data / "videos/tiny-ucf101__abseiling_k400.mp4"
     frames, paths = [rgb for _, rgb in itertools.islice(read_video(source), 160)], []
     for start in range(BATCH):
         paths.append(folder / f"{height}p-{start}.mp4")
@@ -106,9 +107,9 @@ def main() -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, real = Path(scratch), data / "videos/tiny-ucf101__abseiling_k400.mp4"
+        folder = Path(scratch)
         sets = {"UCF101": sorted(data.glob("ucf6/videos/*/*.avi"))[::5]}
-        sets |= {f"H.264 {height}p": h264_clips(real, folder, height=height) for height in (360, 720)}
+        sets |= {f"H.264 {height}p": h264_clips(data, folder, height=height) for height in (360, 720)}
         print(f"{'clips a second':<34}{'ours':>8}{'decord':>8}{'ratio':>8}")
         for (title, paths), (sampling, name) in itertools.product(sets.items(), RECIPES.items()):
             recipe = load_recipe(name, {"ingest.engine": "local", "inputs.rgb.image.brightness": 0})

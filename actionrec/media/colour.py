@@ -6,11 +6,15 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorTrc
 
+from actionrec.media.scaling import Levels
+
 Planes = list[np.ndarray]  # Y, then U and V at half the size
 
 _BT601, _BT709, _BT2020 = (0.299, 0.114), (0.2126, 0.0722), (0.2627, 0.0593)
 # The shares of red and blue in luma, by FFmpeg's number for a colour space. 2 is "unspecified".
 LUMA_WEIGHTS = {1: _BT709, 2: _BT601, 5: _BT601, 6: _BT601, 9: _BT2020}
+# Video's luma runs from 16 to 235, and its chroma from 16 to 240 around 128.
+TO_FULL_RANGE = Levels(255 / 219, 16 * 255 / 219), Levels(255 / 224, 128 * 255 / 224 - 128)
 HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 _BT2020_TO_BT709 = np.array(
@@ -29,7 +33,8 @@ def _jpeg_matrix(colorspace: int, is_full_range: bool) -> list[list[float]]:
     """Rows of weights for Y, U and V, each followed by an offset."""
     matrix = _rgb_to_yuv(*_BT601) @ np.linalg.inv(_rgb_to_yuv(*LUMA_WEIGHTS[colorspace]))
     if not is_full_range:
-        matrix *= [255 / 219, 255 / 224, 255 / 224]
+        luma, chroma = TO_FULL_RANGE
+        matrix *= [luma.gain, chroma.gain, chroma.gain]
     offsets = [0, 128, 128] - matrix @ [0 if is_full_range else 16, 128, 128]
     return np.column_stack([matrix, offsets]).tolist()
 

@@ -12,7 +12,8 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from actionrec.errors import BadSource
-from actionrec.media.colour import HDR_CURVES, LUMA_WEIGHTS, Planes, jpeg_colours, tone_map
+from actionrec.media.colour import HDR_CURVES, LUMA_WEIGHTS, TO_FULL_RANGE, Planes, jpeg_colours, tone_map
+from actionrec.media.scaling import Levels, scale
 
 Size = tuple[int, int]
 
@@ -55,15 +56,18 @@ class Display:
         """Full-range BT.601 4:2:0. The planes may be views of `picture`."""
         if picture.color_trc in HDR_CURVES:
             picture = VideoFrame.from_ndarray(self._stored_rgb(picture, size), "rgb24")
-        layout = picture.format.name
-        if layout.startswith("yuv") and picture.colorspace in LUMA_WEIGHTS:
-            # Most pictures are 4:2:0 already, and then swscale has nothing to do but any resizing.
+        layout, colorspace = picture.format.name, picture.colorspace
+        if layout.startswith("yuv") and colorspace in LUMA_WEIGHTS:
             is_full_range = picture.color_range == ColorRange.JPEG or layout.startswith("yuvj")
-            layout = layout if layout == "yuvj420p" else "yuv420p"
-            scaled = self._scale(
-                picture, size, layout, ColorRange.JPEG if is_full_range else picture.color_range
-            )
-            planes = jpeg_colours(_views(scaled), picture.colorspace, is_full_range=is_full_range)
+            if layout not in ("yuv420p", "yuvj420p"):
+                levels = ColorRange.JPEG if is_full_range else picture.color_range
+                picture = self._scale(picture, size, "yuv420p", levels)
+            stored = size[::-1] if self.transpose else size
+            if stored == (picture.height, picture.width):
+                planes = _views(picture)
+            else:
+                planes, is_full_range = _scaled_to_full_range(picture, stored, is_full_range), True
+            planes = jpeg_colours(planes, colorspace, is_full_range=is_full_range)
         else:
             planes = _views(self._scale(picture, size, "yuv420p", ColorRange.JPEG, Colorspace.ITU601))
         return [self._upright(plane) for plane in planes]
@@ -96,13 +100,21 @@ class Display:
         return cv2.flip(pixels, 1) if self.flip_columns else pixels
 
 
+def _scaled_to_full_range(picture: VideoFrame, size: Size, is_full_range: bool) -> Planes:
+    y, u, v = picture.planes
+    luma, chroma = (Levels(), Levels()) if is_full_range else TO_FULL_RANGE
+    half = (size[0] + 1) // 2, (size[1] + 1) // 2
+    colours = scale([_padded(u), _padded(v)], u.width, half, chroma)
+    return [scale([_padded(y)], y.width, size, luma)[0], colours[0], colours[1]]
+
+
 def _views(picture: VideoFrame) -> Planes:
-    return [_view(plane) for plane in picture.planes]
+    return [_padded(plane)[:, : plane.width] for plane in picture.planes]
 
 
-def _view(plane: VideoPlane) -> np.ndarray:
+def _padded(plane: VideoPlane) -> np.ndarray:
     step = plane.line_size  # negative if the bottom row comes first
-    rows = np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(abs(step), 1))  # type: ignore[arg-type]
+    rows = np.ndarray((plane.height, abs(step)), np.uint8, plane)  # type: ignore[arg-type]
     return rows if step > 0 else rows[::-1].copy()
 
 

@@ -8,13 +8,14 @@ The public functions above `refine` work on one pixel, and the CUDA kernel calls
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
+
+from actionrec.media.jit import OPTIONS, kernel
 
 LAMBDA = f32(1.5)  # weight of brightness constancy against smoothness
 THETA = f32(0.3)  # the paper's coupling of the two, and the radius of the dual ball
@@ -30,17 +31,9 @@ BAND = 4096  # pixels that pass through all iterations together, while they are 
 U, V, UX, UY, VX, VY, GX, GY, OFFSET, RADIUS, WARPED = range(11)
 PLANES = 11
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
-_inner = numba.njit(**_OPTIONS, **_INLINE)
-_spliced = numba.njit(**_OPTIONS, inline="always")  # left to LLVM's inlining, the hot loops are 5% slower
-
-
-def _kernel(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return numba.njit(**_OPTIONS)(function)
+_inner = numba.njit(**OPTIONS, **_INLINE)
+_spliced = numba.njit(**OPTIONS, inline="always")  # left to LLVM's inlining, the hot loops are 5% slower
 
 
 @_inner
@@ -188,7 +181,7 @@ def _median(source: np.ndarray, target: np.ndarray, step: int) -> None:
         target[i] = median_at(source, i, s)
 
 
-@_kernel
+@kernel
 def refine(work: np.ndarray, first: np.ndarray, height: int, width: int, stride: int) -> None:
     """Improve the flow in `work`, whose WARPED plane is the second frame pulled back by that flow.
 
