@@ -16,7 +16,7 @@ from actionrec.models.backbones import create_backbone
 from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
 from actionrec.models.compiling import compilable
-from actionrec.models.resnet3d_blocks import Block, Conv3d, MaxPool3d, amplify_norm, amplify_stage
+from actionrec.models.resnet3d_blocks import Block, Conv3d, FewAtATime, MaxPool3d, amplify_norm, amplify_stage
 from actionrec.models.sequences import run_lstm, unsuitable_inputs
 from actionrec.recipe.section import Section
 
@@ -109,7 +109,7 @@ class ResNet3D(ActionModel):
 
     def _trunk(self) -> tuple[nn.Sequential, nn.Sequential]:
         """The frozen layers and the rest."""
-        stem = [self.conv1, self.bn1, nn.ReLU(inplace=True), self.stem_cbam, self.pool]
+        stem = [self.conv1, self.bn1, FewAtATime(nn.ReLU(), self.stem_cbam, self.pool)]
         layers = [*stem, *(self.get_submodule(f"layer{n}") for n in range(1, 5)), self.last_cbam]
         cut = len(stem) + self.options.frozen_stages if self.options.frozen_stages else 0
         return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])
@@ -185,14 +185,14 @@ class ResNet3D(ActionModel):
                 f"With cbam={self.options.cbam} and temporal_head={self.options.temporal_head}, "
                 "this 3D ResNet has no attention over space or time to draw."
             )
-        seen: dict[nn.Module, Tensor] = {}
-        hooks = [m.register_forward_hook(lambda m, _, out: seen.update({m: out})) for m in watched.values()]
+        seen: dict[nn.Module, list[Tensor]] = {module: [] for module in watched.values()}
+        hooks = [module.register_forward_hook(lambda m, _, out: seen[m].append(out)) for module in seen]
         try:
             clips = len(self(inputs))
         finally:
             for hook in hooks:
                 hook.remove()
-        found = {title: seen[module] for title, module in watched.items()}
+        found = {title: torch.cat(seen[module]) for title, module in watched.items()}
         weights = found.pop("time")[..., 0] if "time" in found else None
         maps = {title: gate[:, 0].unflatten(0, (clips, -1)) for title, gate in found.items()}
         return Attention(self.input, maps, weights)

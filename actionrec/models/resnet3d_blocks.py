@@ -41,6 +41,18 @@ class MaxPool3d(nn.MaxPool3d):
             return super().forward(clip)
 
 
+class FewAtATime(nn.Sequential):
+    """Layers that treat each clip on its own. On a CPU, a few clips at a time stay in the cache."""
+
+    values = 1 << 22
+
+    def forward(self, clips: Tensor) -> Tensor:
+        whole = super().forward
+        if not clips.is_cpu or torch.compiler.is_compiling():
+            return whole(clips)
+        return torch.cat([whole(few) for few in clips.split(max(1, self.values // clips[0].numel()))])
+
+
 class Block(nn.Module):
     """A basic block, or a bottleneck if `out` exceeds `width`. `cbam` acts before the shortcut is added."""
 

@@ -7,7 +7,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models import resnet3d
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.resnet3d import ResNet3D
-from actionrec.models.resnet3d_blocks import Conv3d
+from actionrec.models.resnet3d_blocks import Conv3d, FewAtATime
 from tests.support.literal_resnet3d import literal_resnet3d
 from tests.support.video_model_cases import (
     assert_same_training_step,
@@ -44,6 +44,12 @@ def inflate(monkeypatch):
     return run
 
 
+@pytest.fixture
+def one_clip_at_a_time(monkeypatch):
+    """As with clips of full size."""
+    monkeypatch.setattr(FewAtATime, "values", 1)
+
+
 @pytest.mark.parametrize("cbam", ["none", "channel_first"])
 def test_reproduces_the_reference(real_data, cbam):
     data = load_file(real_data / "reference/resnet3d18.io.safetensors")
@@ -62,7 +68,7 @@ def test_reproduces_the_reference(real_data, cbam):
     ],
     ids=str,
 )
-def test_fast_form_matches_the_equations(changes):
+def test_fast_form_matches_the_equations(changes, one_clip_at_a_time):
     model = randomise(build(ResNet3D, frames(4, 3, 36, 20), **changes)).double()
     inputs = random_inputs(model.task, dtype=torch.float64)
     assert_same_training_step(model, "train", lambda: model(inputs), lambda: literal_resnet3d(model, inputs))
@@ -155,7 +161,7 @@ def test_other_refusals():
 
 
 @pytest.mark.parametrize("steps", [8, 4, 2, 1])
-def test_attention_has_maps_and_weights_for_each_clip(steps):
+def test_attention_has_maps_and_weights_for_each_clip(steps, one_clip_at_a_time):
     model = randomise(build(ResNet3D, time_steps=steps)).eval()
     inputs = random_inputs(model.task)
     both, second = model.attention(inputs), model.attention({"rgb": inputs["rgb"][1:]})
