@@ -20,6 +20,9 @@ from actionrec.store.s3 import StorageError
 DATA_COLUMN = 3
 KNOWN_SHARDS = 1 << 16
 
+_Key = tuple[str, int | None]
+"""A shard, and a block of it or None for its footer."""
+
 
 class RemoteShard:
     def __init__(self, uri: str) -> None:
@@ -48,7 +51,7 @@ class Fetcher:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(S3_REQUESTS)
         self._lock = threading.RLock()
-        self._pending: dict[tuple[str, int | None], Future[Any]] = {}
+        self._pending: dict[_Key, Future[Any]] = {}
         self._shards: LRUCache[str, RemoteShard] = LRUCache(KNOWN_SHARDS)
 
     def shard(self, uri: str) -> RemoteShard:
@@ -65,7 +68,8 @@ class Fetcher:
 
     def have(self, uri: str, groups: list[int]) -> None:
         """Wait until these row groups have been fetched."""
-        for future in self._fetch(uri, self.shard(uri), groups):
+        # For all of them, or a retry after one's failure could share another's, which is about to fail too.
+        for future in wait(self._fetch(uri, self.shard(uri), groups)).done:
             future.result()
 
     def forget(self, uri: str) -> None:
@@ -91,14 +95,19 @@ class Fetcher:
         fetch = shard.object.fetch
         return [self._once((uri, block), functools.partial(fetch, block)) for block in shard.absent(groups)]
 
-    def _once(self, key: tuple[str, int | None], work: Callable[[], Any]) -> Future[Any]:
+    def _once(self, key: _Key, work: Callable[[], Any]) -> Future[Any]:
         """Readers who want the same thing at the same time share one request."""
         with self._lock:
             future = self._pending.get(key)
-            if future is None:
+            if future is None or future.done():  # an earlier failure is no answer to a new request
                 future = self._pending[key] = self._pool.submit(work)
-                future.add_done_callback(lambda _: self._pending.pop(key))
+                future.add_done_callback(functools.partial(self._finish, key))
             return future
+
+    def _finish(self, key: _Key, future: Future[Any]) -> None:
+        with self._lock:
+            if self._pending.get(key) is future:
+                del self._pending[key]
 
 
 @functools.cache

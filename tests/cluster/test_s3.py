@@ -1,6 +1,7 @@
 import os
 import threading
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,11 @@ def test_an_outage_is_not_blamed_on_the_shard(s3, shard, monkeypatch):
     rows, data = shard
     monkeypatch.setattr(requests, "PATIENCE_SECONDS", 0)
     assert rows.take([0]) == data[:1]
+    # As on a busy machine, where a reader can hear of a failure and try again before it is tidied away.
+    on_done = Future.add_done_callback
+    monkeypatch.setattr(
+        Future, "add_done_callback", lambda self, then: on_done(self, lambda f: time.sleep(0.3) or then(f))
+    )
     with s3.proxy.cut(), pytest.raises(ActionrecError, match="S3 kept failing") as raised:
         rows.take([50])
     assert "damaged" not in str(raised.value)
