@@ -23,6 +23,8 @@ class Progress:
     stage: int = 0
     step: int = 0
     """Optimiser steps taken in the stage."""
+    totals: Tensor = field(default_factory=lambda: torch.zeros(3))
+    """The unfinished epoch's summed loss, right answers and clips, on all ranks together."""
     optimiser: dict[str, Any] | None = None
     best_weights: dict[str, Tensor] | None = None
     best_merit: tuple[float, ...] = ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
 from actionrec.errors import ActionrecError
 from actionrec.models.precision import has_bf16
@@ -55,6 +55,12 @@ class Hardware:
             return [value]
         values: list[Any] = [None] * self.ranks
         distributed.all_gather_object(values, value)
+        return values
+
+    def total(self, values: Tensor) -> Tensor:
+        """Add up every rank's values, in place."""
+        if self.has_peers:
+            distributed.all_reduce(values)
         return values
 
     def share(self, model: nn.Module) -> None:

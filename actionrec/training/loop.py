@@ -71,20 +71,22 @@ class StageLoop:
         per_epoch = self.plan.steps_per_epoch
         parts = (part for batch in self.plan.batches(steps) for part in self._my_parts(batch))
         encoded = self.train_feed.encoded(parts)
-        totals, began = torch.zeros(3, device=self.hardware.device), time.perf_counter()  # loss, right, clips
+        totals = progress.totals = progress.totals.to(self.hardware.device)
+        began, timed_clips = time.perf_counter(), 0
         losses = self._losses(progress.history)
         for step, batch in zip(steps, self.plan.batches(steps), strict=True):
             factor = lr_factor(self.settings, step / per_epoch, losses)
-            totals += self._step(step, batch, encoded, factor)
-            progress.step = step + 1
+            totals += self.hardware.total(self._step(step, batch, encoded, factor))
+            progress.step, timed_clips = step + 1, timed_clips + len(batch)
             if step % 16 == 0:
                 self._check_finite([totals])
             if progress.step % per_epoch == 0:
-                self._end_epoch(progress, totals, seconds=time.perf_counter() - began, factor=factor)
+                self._end_epoch(progress, timed_clips, seconds=time.perf_counter() - began, factor=factor)
                 losses = self._losses(progress.history)
                 if self.hardware.rank == 0:
                     report(progress.history)
-                totals, began = torch.zeros_like(totals), time.perf_counter()
+                totals.zero_()
+                began, timed_clips = time.perf_counter(), 0
             if self.hardware.rank == 0 and checkpoints.due:
                 self._check_finite(list(self.model.state_dict().values()))
                 progress.optimiser = self.learn.optimiser.state_dict()
@@ -109,11 +111,11 @@ class StageLoop:
         targets = [self.targets[[draw.clip for draw in part]] for part in self._my_parts(batch)]
         return self.learn(encoded, targets, clips=len(batch), lr_factor=factor)
 
-    def _end_epoch(self, progress: Progress, totals: Tensor, *, seconds: float, factor: float) -> None:
+    def _end_epoch(self, progress: Progress, timed_clips: int, *, seconds: float, factor: float) -> None:
+        """After a resume, `seconds` and `timed_clips` are only part of the epoch's."""
         settings, epoch = self.settings, progress.step // self.plan.steps_per_epoch
-        totals = torch.stack(self.hardware.gather(totals.cpu())).sum(dim=0)
-        self._check_finite([totals])
-        loss, right, clips = totals.tolist()
+        self._check_finite([progress.totals])
+        loss, right, clips = progress.totals.tolist()
         record = {
             "stage": self.name,
             "epoch": epoch,
@@ -121,7 +123,7 @@ class StageLoop:
             "lr": settings.lr * factor,
             "train_loss": loss / clips,
             "train_top1": right / clips,
-            "clips_per_second": clips / seconds,
+            "clips_per_second": timed_clips / seconds,
             "data_wait_share": self.train_feed.waiting.read_and_reset() / seconds,
         }
         if epoch == settings.epochs or (self.val and epoch % settings.validate_every == 0):

@@ -75,3 +75,8 @@ def tiny_job(name, folder, overrides=()):
     )
     train, val, test = (random_samples(task, count, seed=count) for count in (10, 3, 7))
     return Job(load_recipe(recipe, overrides), task, str(folder), {"test": test}, train, val)
+
+
+def untimed(history):
+    """The part of each epoch's record that every run of a job shares."""
+    return [record | {"clips_per_second": None, "data_wait_share": None} for record in history]

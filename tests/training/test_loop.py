@@ -15,7 +15,7 @@ from actionrec.training.checkpoints import Checkpoints
 from actionrec.training.job import check_stages, run_job
 from actionrec.training.optimiser import lr_factor
 from actionrec.training.samples import Plan
-from tests.support.jobs import tiny_job
+from tests.support.jobs import tiny_job, untimed
 
 
 def weights_after(job):
@@ -42,10 +42,11 @@ def test_epochs_differ_in_order_and_augmentation():
 
 
 @pytest.mark.parametrize("saves", [1, 3, 5, 8])
-def test_a_killed_run_resumes_to_the_same_weights(saves, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_weights_and_metrics(saves, tmp_path, monkeypatch):
     settings = {"train.epochs": 2, "train.checkpoint_seconds": 0, "train.select": "loss"}
     settings["train.stages.rgb.cached_views"] = 2
-    expected = weights_after(tiny_job("tsn", tmp_path / "unbroken", settings))
+    unbroken, resumed = [], []
+    expected = run_job(tiny_job("tsn", tmp_path / "unbroken", settings), unbroken.append).state_dict()
 
     job, save, done = tiny_job("tsn", tmp_path / "killed", settings), Checkpoints.save, []
 
@@ -57,7 +58,8 @@ def test_a_killed_run_resumes_to_the_same_weights(saves, tmp_path, monkeypatch):
     monkeypatch.setattr(Checkpoints, "save", save_then_die)
     with pytest.raises(KeyboardInterrupt):
         weights_after(job)
-    torch.testing.assert_close(weights_after(job), expected, rtol=0, atol=0)
+    torch.testing.assert_close(run_job(job, resumed.append).state_dict(), expected, rtol=0, atol=0)
+    assert untimed(resumed[-1]) == untimed(unbroken[-1])
     assert len(done) == 10, "two stages of four steps and an end, none repeated"
 
 

@@ -10,7 +10,7 @@ import torch
 
 from actionrec.models.catalog import MODELS
 from actionrec.training.job import run_job
-from tests.support.jobs import tiny_job
+from tests.support.jobs import tiny_job, untimed
 
 pytestmark = pytest.mark.slow
 
@@ -86,8 +86,11 @@ def test_every_stage_trains_and_both_ranks_end_equal(name, folder):
 
 def test_two_ranks_match_one_with_the_whole_batch(folder, tmp_path):
     alone = tiny_job("anticipation", tmp_path, PLAIN | {"train.micro_batch": 5})
-    model = run_job(alone, lambda history: None)
-    torch.testing.assert_close(model.state_dict(), torch.load(folder / "plain-0.pt")[0], rtol=1e-4, atol=1e-5)
+    history, (weights, _, reports) = [], torch.load(folder / "plain-0.pt")
+    torch.testing.assert_close(run_job(alone, history.append).state_dict(), weights, rtol=1e-4, atol=1e-5)
+    assert [each["train_loss"] for each in reports[-1]] == pytest.approx(
+        [each["train_loss"] for each in history[-1]], rel=1e-4
+    )
 
     one, two = alone.predictions("test"), tiny_job("anticipation", folder / "plain").predictions("test")
     assert len(one.guesses) == 7 and (one.guesses >= 0).all()
@@ -95,6 +98,7 @@ def test_two_ranks_match_one_with_the_whole_batch(folder, tmp_path):
     np.testing.assert_allclose(one.scores, two.scores, atol=1e-5)
 
 
-def test_two_ranks_resume_mid_epoch_to_the_same_weights(folder):
-    unbroken, resumed = (torch.load(folder / f"{key}-0.pt")[0] for key in ("unbroken", "resumed"))
-    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+def test_two_ranks_resume_mid_epoch_to_the_same_weights_and_metrics(folder):
+    unbroken, resumed = (torch.load(folder / f"{key}-0.pt") for key in ("unbroken", "resumed"))
+    torch.testing.assert_close(resumed[0], unbroken[0], rtol=0, atol=0)
+    assert untimed(resumed[2][-1]) == untimed(unbroken[2][-1])
