@@ -103,6 +103,7 @@ PEERS = {
     "read_videos": ray_read_videos,
     "opencv-pool": functools.partial(in_pool, opencv_clips),
     "bare-pool": functools.partial(in_pool, our_clips),
+    "bare-one-core": functools.partial(in_pool, our_clips),
 }
 OURS = {"ours": [], "ours-ray": ["ingest.engine=ray"], "ours-one-core": ["ingest.engine=local"]}
 
@@ -180,7 +181,7 @@ def measure(name: str, clips: Path, output: Path, wanted: Wanted) -> Measured:
     else:
         settings = [f"inputs.rgb.extract.fps={wanted.fps}", f"inputs.rgb.extract.short_side={wanted.height}"]
         command = ["actionrec", "ingest", clips, "-w", output, *settings, *OURS[name]]
-    cores = sorted(os.sched_getaffinity(0))[: 1 if name == "ours-one-core" else None]
+    cores = sorted(os.sched_getaffinity(0))[: 1 if name.endswith("one-core") else None]
     os.sync()  # so that no side pays for writing out an earlier one's files
     began, cpu = time.perf_counter(), children_cpu()
     subprocess.run(
