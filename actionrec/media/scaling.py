@@ -6,7 +6,6 @@ So a plane is scaled along its height, transposed, scaled again and transposed b
 
 import functools
 import math
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,9 +17,10 @@ _BITS = 7  # of a weight, which leaves room in 16 for a gain of up to 2
 _ONE = 1 << _BITS
 _TAPS = 3  # rows blended in one sweep: all that shrinking to over half the size needs
 
-WORTH_COMPILING_SECONDS = 0.5
-"""The compiled loop is four times as fast as NumPy and gives the same bytes, but takes this long to load."""
-_numpy_seconds = 0.0
+COMPILE_AFTER_VALUES = 10_000_000
+"""The compiled loop is over four times as fast as NumPy and gives the same bytes, but takes most of a second
+and 100 MB to load. This is about 100 frames: more than one clip's prediction, less than a minute of video."""
+_values_made = 0
 
 
 class Levels(NamedTuple):
@@ -38,12 +38,15 @@ class _Filter(NamedTuple):
 
 def scale(planes: list[np.ndarray], width: int, size: tuple[int, int], levels: Levels) -> np.ndarray:
     """Scale the first `width` columns of planes of one shape, giving (planes, *size)."""
+    global _values_made
+    _values_made += len(planes) * size[0] * size[1]
+    blend = _compiled() if _values_made > COMPILE_AFTER_VALUES else _blend_with_numpy
     down = _filter(len(planes[0]), size[0], Levels())
     shorter = np.empty((len(planes), size[0], width), np.uint8)
     for index, plane in enumerate(planes):
-        _blend(plane, *down, shorter[index])
+        blend(plane, *down, shorter[index])
     turned = np.empty((size[1], len(planes) * size[0]), np.uint8)
-    _blend(cv2.transpose(shorter.reshape(-1, width)), *_filter(width, size[1], levels), turned)
+    blend(cv2.transpose(shorter.reshape(-1, width)), *_filter(width, size[1], levels), turned)
     return cv2.transpose(turned).reshape(-1, *size)
 
 
@@ -63,15 +66,15 @@ def _filter(old: int, new: int, levels: Levels) -> _Filter:
 def _blend_with_numpy(
     plane: np.ndarray, rows: np.ndarray, weights: np.ndarray, black: int, out: np.ndarray
 ) -> None:
-    global _blend, _numpy_seconds
-    began = time.perf_counter()
     sums = np.einsum("ik,ikx->ix", weights, plane[rows, : out.shape[1]])
     cv2.addWeighted(sums, 1 / _ONE, sums, 0, (0.5 - black) / _ONE, out, cv2.CV_8U)  # 0.5 rounds ties up
-    _numpy_seconds += time.perf_counter() - began
-    if _numpy_seconds > WORTH_COMPILING_SECONDS:
-        from actionrec.media.jit import kernel
 
-        _blend = kernel(_blend_with_loops)
+
+@functools.cache
+def _compiled() -> Callable[..., None]:
+    from actionrec.media.jit import kernel
+
+    return kernel(_blend_with_loops)
 
 
 def _blend_with_loops(
@@ -92,6 +95,3 @@ def _blend_with_loops(
                 else:
                     level = u16(max(u16(total + _ONE // 2), floor) - floor)
                     out[i, x] = min(u16(level >> _BITS), u16(255))
-
-
-_blend: Callable[..., None] = _blend_with_numpy

@@ -19,9 +19,12 @@ FPS = 5
 
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory):
-    """Still noise is cheap to decode, and holding half an hour of it as JPEGs would take over 250 MB."""
+    """Still noise is cheap to decode, and holding half an hour of it as JPEGs would take over 250 MB.
+
+    It is large enough to be scaled, which loads Numba.
+    """
     folder = tmp_path_factory.mktemp("long")
-    noise = np.random.default_rng(0).integers(256, size=(192, 192, 3), dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(256, size=(240, 240, 3), dtype=np.uint8)
     minute = write_video(folder / "minute.ts", [noise] * 60 * FPS, fps=FPS, key_interval=50).read_bytes()
     paths = {minutes: folder / str(minutes) / "noise" / "video.ts" for minutes in (3, 30)}
     for minutes, path in paths.items():
@@ -56,7 +59,7 @@ def test_ingest_of_30_minutes_takes_little_more_memory_than_of_3(videos, tmp_pat
 
 
 def test_a_timeline_of_30_minutes_takes_little_more_memory_than_of_3(videos, tmp_path):
-    rgb = {"extract": {"kind": "frames", "fps": FPS}, "image": {"size": 32}}
+    rgb = {"extract": {"kind": "frames", "fps": FPS, "short_side": 224}, "image": {"size": 32}}
     network = {"kind": "tsn", "backbone": "test_resnet"}
     model = untrained(tmp_path, {"rgb": rgb}, network, {"rgb": (8, 3, 32, 32)}, clip_seconds=8 / FPS)
     peaks = {}

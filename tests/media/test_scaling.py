@@ -16,13 +16,9 @@ sizes = st.tuples(st.integers(1, 150), st.integers(1, 150))
 all_levels = st.sampled_from([Levels(), *TO_FULL_RANGE])
 
 
-def starting_afresh(*, compile_after_seconds):
-    return mock.patch.multiple(
-        scaling,
-        _blend=scaling._blend_with_numpy,
-        _numpy_seconds=0,
-        WORTH_COMPILING_SECONDS=compile_after_seconds,
-    )
+def scale_with(*arguments, compiled):
+    with mock.patch.object(scaling, "COMPILE_AFTER_VALUES", 0 if compiled else math.inf):
+        return scale(*arguments)
 
 
 def noise(*shape):
@@ -40,10 +36,10 @@ def mean_of_areas(plane, size):
 def test_shrinking_gives_the_mean_of_each_area(size, down, across, levels):
     plane, new = noise(*size), (math.ceil(size[0] * down), math.ceil(size[1] * across))
     expected = (mean_of_areas(plane, new) * levels.gain - levels.black).clip(0, 255)
-    with starting_afresh(compile_after_seconds=math.inf):
-        errors = scale([plane], size[1], new, levels)[0] - expected
+    errors = scale_with([plane], size[1], new, levels, compiled=False)[0] - expected
     assert np.abs(errors).max() < 4
-    assert abs(errors.mean()) < 0.2 + 3 / math.sqrt(errors.size)
+    # Each pass rounds ties up, which adds a quarter of a level when it halves a side exactly.
+    assert abs(errors.mean()) < 0.5 + 3 / math.sqrt(errors.size)
 
 
 def test_enlarging_is_bilinear():
@@ -67,19 +63,10 @@ def test_flat_planes_stay_flat_and_ignore_their_padding(size, levels, shown):
     ]
 
 
-@pytest.fixture(scope="module")
-def compiled():
-    with starting_afresh(compile_after_seconds=0):
-        scale([noise(2, 2)], 2, (1, 1), Levels())
-        assert scaling._blend.signatures, "NumPy did not hand over"
-        return scaling._blend
-
-
 @settings(max_examples=200)
 @given(sizes, sizes, st.integers(0, 40), all_levels)
-def test_the_compiled_loop_gives_the_same_bytes(compiled, size, new, padding, levels):
+def test_the_compiled_loop_gives_the_same_bytes(size, new, padding, levels):
     planes = list(noise(2, size[0], size[1] + padding))
-    with starting_afresh(compile_after_seconds=math.inf):
-        expected = scale(planes, size[1], new, levels)
-    with mock.patch.object(scaling, "_blend", compiled):
-        assert np.array_equal(scale(planes, size[1], new, levels), expected)
+    plain, compiled = (scale_with(planes, size[1], new, levels, compiled=each) for each in (False, True))
+    assert np.array_equal(compiled, plain)
+    assert scaling._compiled().signatures
