@@ -39,23 +39,21 @@ class Batch:
     table: Table
     extracted: list[Extracted] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)
-    sizes: list[int] = field(default_factory=list)
-    """The bytes that each piece added."""
+    size: int = 0
+    is_full: bool = False
+    """Whether another piece like the last would overfill the shard."""
 
     @property
     def needs_network(self) -> bool:
         """Whether its rows are still pictures, which say nothing of the shard's size."""
         return isinstance(self.table.settings, Network)
 
-    @property
-    def is_full(self) -> bool:
-        """Whether another piece like the last would overfill the shard."""
-        return sum(self.sizes + self.sizes[-1:]) > SHARD_BYTES
-
     def add(self, extracted: list[Extracted]) -> None:
         self.extracted += extracted
         if not self.needs_network:
-            self.sizes.append(sum(memoryview(row).nbytes for each in extracted for row in each.rows))
+            added = sum(memoryview(row).nbytes for each in extracted for row in each.rows)
+            self.size += added
+            self.is_full = self.size + added > SHARD_BYTES
 
     def commit(self) -> None:
         self.table.commit(self.extracted, self.rejected)

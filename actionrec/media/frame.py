@@ -62,7 +62,7 @@ class Display:
             if layout not in ("yuv420p", "yuvj420p"):
                 levels = ColorRange.JPEG if is_full_range else picture.color_range
                 picture = self._scale(picture, size, "yuv420p", levels)
-            stored = size[::-1] if self.transpose else size
+            stored = self._stored_size(size)
             if stored == (picture.height, picture.width):
                 planes = _views(picture)
             else:
@@ -72,6 +72,9 @@ class Display:
             planes = _views(self._scale(picture, size, "yuv420p", ColorRange.JPEG, Colorspace.ITU601))
         return [self._upright(plane) for plane in planes]
 
+    def _stored_size(self, size: Size) -> Size:
+        return size[::-1] if self.transpose else size
+
     def _stored_rgb(self, picture: VideoFrame, size: Size) -> np.ndarray:
         pixels = self._scale(picture, size, "rgb24", ColorRange.JPEG).to_ndarray()
         return tone_map(pixels, picture.color_trc) if picture.color_trc in HDR_CURVES else pixels
@@ -79,7 +82,7 @@ class Display:
     def _scale(
         self, picture: VideoFrame, size: Size, layout: str, levels: int, colorspace: int | None = None
     ) -> VideoFrame:
-        height, width = size[::-1] if self.transpose else size
+        height, width = self._stored_size(size)
         return self._scalers[layout, size].reformat(
             picture,
             width,
