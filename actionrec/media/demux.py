@@ -8,7 +8,7 @@ import av
 from av.stream import Discard, Disposition
 
 from actionrec.errors import BadSource
-from actionrec.media import structure
+from actionrec.media import chains, structure
 from actionrec.media.byte_source import Source, SourceBytes, open_bytes
 from actionrec.media.frame import MAX_SIDE_PIXELS, check_size
 from actionrec.media.structure import damaged, truncated
@@ -24,7 +24,6 @@ DECODER_OPTIONS = {"max_pixels": str((MAX_SIDE_PIXELS + 128) ** 2)}
 # Recordings in these formats can be cut anywhere and joined end to end, clock and all.
 _BROADCAST_FORMATS = ("mpegts", "mpeg")
 _CLOCK_JUMP_SECONDS = 10
-_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _FALLBACK_FPS = 25
 
 
@@ -100,6 +99,8 @@ class Demuxer:
         self._is_unread = False
 
         packets = self._read(is_whole=not jumps)
+        if self.format in chains.WALKERS and self.format != "avi":
+            packets = chains.checked(packets, self.data, container=self.format, frame_ticks=self._frame_ticks)
         is_broadcast = self.format in _BROADCAST_FORMATS
         is_started = near is None and not is_broadcast
         for packet in self._splice(packets) if is_broadcast else packets:
@@ -134,16 +135,20 @@ class Demuxer:
                 raise truncated("its index lists frames beyond its end")
         elif self.format == "avi":
             found = (last.dts or 0) + 1
-            if found < self.stream.frames and structure.avi_is_short(self.data):
-                raise truncated(f"it ends after {found} of {self.stream.frames} frames")
+            if found < self.stream.frames:
+                if structure.avi_is_short(self.data):
+                    raise truncated(f"it ends after {found} of {self.stream.frames} frames")
+                chains.check(self.data, container="avi", start=last.pos or 0, stop=self.data.size)
             # An index entry points at the 8-byte header before its packet.
             listed = sum(entry.size > 0 and entry.pos + 8 >= from_byte for entry in index)
             if count < listed:
                 raise damaged(f"{listed - count} of the frames in its index are missing")
         elif self.format == "mpegts":
-            lengths = self.data.size, self.data.size - (last.pos or 0)
-            if all(length % cell for length in lengths for cell in _TRANSPORT_PACKET_BYTES):
-                raise truncated("it ends in the middle of a transport packet")
+            structure.check_transport_end(self.data, last_byte=last.pos or 0)
+        elif self.format in ("dv", "yuv4mpegpipe"):  # frames of one size, and nothing else
+            end = (last.pos or 0) + last.size
+            if end > self.data.size or self.data.read_at(end, 5) == b"FRAME":
+                raise truncated("it ends in the middle of a frame")
         elif self.format == "matroska":
             is_short = structure.check_matroska(self.data, from_byte=from_byte)
             found_seconds = float(stop * self.tick_seconds)

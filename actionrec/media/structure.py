@@ -9,6 +9,7 @@ from actionrec.media.byte_source import SourceBytes
 
 _FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _EBML, _SEGMENT, _CLUSTER, _BLOCK_GROUP, _SIMPLE_BLOCK = 0x1A45DFA3, 0x18538067, 0x1F43B675, 0xA0, 0xA3
+_TRANSPORT_PACKET_BYTES, _SYNC_BYTE = (188, 192, 204), 0x47
 
 
 def truncated(detail: str) -> BadSource:
@@ -60,6 +61,14 @@ def avi_is_short(data: SourceBytes) -> bool:
             return False
         position += 8 + size
     return position > data.size
+
+
+def check_transport_end(data: SourceBytes, *, last_byte: int) -> None:
+    """Refuse a transport stream that ends inside a packet. Its last frame starts at `last_byte`."""
+    near = data.read_at(max(0, last_byte - 1000), 1200)
+    sizes = [n for n in _TRANSPORT_PACKET_BYTES if any(set(near[i::n]) == {_SYNC_BYTE} for i in range(n))]
+    if sizes and all(length % size for length in (data.size, data.size - last_byte) for size in sizes):
+        raise truncated("it ends in the middle of a transport packet")
 
 
 def check_matroska(data: SourceBytes, *, from_byte: int) -> bool:
