@@ -25,6 +25,8 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _WORKFLOWS = _PACKAGE / "workflows" if (_PACKAGE / "workflows").is_dir() else _PACKAGE.parent / "workflows"
 # Keys within these are dotted names themselves.
 _DOTTED_KEYS = ("search.space.", "search.grid.")
+# An override lists all of these. Any other mapping is laid over the recipe's, as in a file that extends it.
+_GIVEN_WHOLE = ("search.space", "search.grid", "train.stages")
 _TEXT_FIELDS = ("name", "description", "extends", "data.split")
 
 
@@ -194,6 +196,8 @@ def _override(fields: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = [*prefix.split(".")[:2], key.removeprefix(prefix)] if prefix else key.split(".")
     if parents == ["train"]:
         _clear_stages(fields, {last: value})
+    if key == "train" and isinstance(value, dict):
+        _clear_stages(fields, value)
     if not parents and last not in Recipe.model_fields:
         _suggest_place(last, fields)
     inputs = fields.get("inputs")
@@ -206,4 +210,4 @@ def _override(fields: dict[str, Any], key: str, value: Any) -> None:
         # A copy, because YAML anchors make several places share one dictionary.
         fields[part] = dict(inner)
         fields = fields[part]
-    fields[last] = value
+    fields[last] = value if prefix or key in _GIVEN_WHOLE else _merge(fields.get(last), value)

@@ -113,3 +113,20 @@ def test_any_override_loads_or_is_refused_cleanly(overrides):
 def test_recipes_lists_them_and_prints_one_with_its_model_switches():
     assert "convlstm-kth" in actionrec.recipes()
     assert actionrec.recipes("convlstm-kth")["model"]["order"] == 2
+
+
+@pytest.mark.parametrize(
+    ("nested", "dotted"),
+    [
+        ({"train": {"epochs": 5, "lr": 0.1}}, {"train.epochs": 5, "train.lr": 0.1}),
+        (["inputs.flow.image={flip: false}"], ["inputs.flow.image.flip=false"]),
+        ({"inputs": {"rgb": {"sample": {"steps": 3}}}}, {"inputs.rgb.sample.steps": 3}),
+        (["train.stages.flow={lr: 0.1}"], ["train.stages.flow.lr=0.1"]),
+    ],
+)
+def test_a_mapping_changes_only_the_fields_that_it_names(nested, dotted):
+    assert load_recipe("tsn-two-stream", nested) == load_recipe("tsn-two-stream", dotted)
+
+
+def test_a_search_space_is_given_whole():
+    assert load_recipe("tsn-rgb", ["search.space={seed: [1, 2]}"]).search.space == {"seed": [1, 2]}
