@@ -13,7 +13,7 @@ from actionrec.recipe.data import DataSettings
 from actionrec.store import files
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Unit:
     """Training clips that may be held out, but only all together."""
 
@@ -83,10 +83,13 @@ def _check_remembered(units: list[_Unit]) -> None:
 
 def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMemory) -> list[str]:
     """Set each unit's split, and return notes."""
-    before = dict(memory.footage)
+    before, lent = dict(memory.footage), []
     for unit in units:
         if len(recalled := memory.recall(unit.names, unit.groups)) == 1:
             unit.split, unit.is_new = recalled.pop(), False
+        if unit.split not in (*fractions, "train"):  # DATA now names its own validation clips
+            lent.append(unit)
+            unit.split = "train"
     _check_remembered(units)
     notes = []
     for split, fraction in fractions.items():
@@ -110,13 +113,14 @@ def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMe
         if split == "test":
             raise ActionrecError(f"{problem} Add clips from other groups, or set data.test_fraction=0.")
         notes.append(f"{problem} Training goes on without one.")
-    moved = sum(before.get(name, unit.split) != unit.split for unit in units for name in unit.names)
+    own = set(units) - {unit for unit in lent if unit.split == "train"}
+    moved = sum(before.get(name, unit.split) != unit.split for unit in own for name in unit.names)
     if moved:
         notes.append(
             f"{moved:,} files changed split, because groups were joined or a split had become empty. "
             "Earlier models may have trained on clips that are now held out."
         )
-    for unit in units:
+    for unit in filter(own.__contains__, units):
         memory.remember(unit.names, unit.groups, unit.split)
     memory.save()
     return notes
@@ -179,7 +183,9 @@ def assign_splits(
     wanted: dict[Split, float] = {"test": settings.test_fraction, "val": settings.val_fraction}
     if fractions := {split: share for split, share in wanted.items() if share and split not in named}:
         units.sort(key=lambda unit: digest(min(unit.names)))
-        folder = files.join(memory, digest(repr((fractions, settings.split))))
+        # Naming validation clips must not move the test clips, so it starts no new memory.
+        shares = fractions | {"val": settings.val_fraction}
+        folder = files.join(memory, digest(repr((shares, settings.split))))
         notes += _hold_out(units, fractions, SplitMemory(folder, {n for unit in units for n in unit.names}))
         for unit in units:
             for index in unit.members:

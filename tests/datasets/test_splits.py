@@ -230,3 +230,15 @@ def test_double_labels_and_untrained_classes_are_noted(tmp_path):
 
     assert "a0 is 'a' but copy/a0 is 'b'" in double
     assert untrained.endswith("'c'.")
+
+
+def test_naming_validation_clips_moves_no_test_clip(tmp_path):
+    splits(loose(20), tmp_path)
+    grown = loose(20) + loose(20, name="later")
+    before = splits(grown, tmp_path)
+
+    named = assign(grown + loose(3, name="named", split="val"), tmp_path)
+
+    assert [clip.split for clip in named.clips[:80]] == [each.replace("val", "train") for each in before]
+    assert not any("changed split" in note for note in named.notes)
+    assert splits(grown, tmp_path) == before
