@@ -92,7 +92,9 @@ def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
-    print(json.dumps(result) if as_json else text)
+    from actionrec.store.files import as_text
+
+    print(json.dumps(result) if as_json else as_text(text))
 
 
 def short(uri: str) -> str:

@@ -1,13 +1,16 @@
 """A folder for each class, optionally under `train/`, `val/` and `test/`."""
 
 import re
+from collections import defaultdict
 
-from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
+from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, Split, labels_of
 from actionrec.datasets.text import examples
 from actionrec.datasets.tree import Source, Tree
 from actionrec.errors import ActionrecError
+from actionrec.store import files
 
 UCF_NAME = re.compile(r"v_(.+_g\d+)_c\d+")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(set|data)?(?![a-z])")
 
 
 def implied_group(stem: str) -> str | None:
@@ -16,29 +19,44 @@ def implied_group(stem: str) -> str | None:
     return match[1] if match else None
 
 
-def _has_split_folders(root: str, sources: list[Source]) -> bool:
+def _loosely_named_splits(sources: list[Source]) -> dict[str, Split]:
+    """Such as `training_set` and `seg_test`. What tells them from classes is that they share subfolders."""
+    splits, inside = {}, defaultdict(set)
+    for source in sources:
+        if len(source.folders) > 1 and (word := _SPLIT_WORD.search(source.folders[0].lower())):
+            splits[source.folders[0]] = SPLIT_NAMES[word[1]]
+            inside[source.folders[1]].add(SPLIT_NAMES[word[1]])
+    return splits if any(len(found) > 1 for found in inside.values()) else {}
+
+
+def _split_folders(root: str, sources: list[Source]) -> dict[str, Split]:
+    """The split of each top folder, or nothing if they are classes."""
     tops = {source.folders[0] for source in sources}
-    named = {top for top in tops if top.lower() in SPLIT_NAMES}
-    if len(named) > 1 or named == tops:
-        return True
+    named = {top: SPLIT_NAMES[top.lower()] for top in tops if top.lower() in SPLIT_NAMES}
+    if len(named) > 1 or named.keys() == tops:
+        return named
+    if (loose := _loosely_named_splits(sources)).keys() == tops:
+        return loose
+    named |= loose
     # Among other folders, a lone `train` with clips directly inside is a class: the vehicle, say.
     if named and all(len(source.folders) > 1 for source in sources if source.folders[0] in named):
         raise ActionrecError(
             f"In {root}, {min(named)}/ could be a split or a class, as it lies beside "
-            f"{examples(sorted(tops - named))}. Move the other folders under train/, val/ or test/, "
+            f"{examples(sorted(tops - named.keys()))}. Move the other folders under train/, val/ or test/, "
             "or rename the class."
         )
-    return False
+    return {}
 
 
 def read_folders(tree: Tree) -> Dataset:
     sources = [source for source in tree.sources if source.folders]
-    depth = int(_has_split_folders(tree.root, sources))
-    clips = []
+    splits = _split_folders(tree.root, sources)
+    depth, clips = int(bool(splits)), []
     for source in sources:
-        split = SPLIT_NAMES.get(source.folders[0].lower()) if depth else None
+        split = splits.get(source.folders[0])
         if len(source.folders) > depth and (split or not depth):
-            clips.append(Clip(source.uri, source.folders[depth], implied_group(source.stem), split))
+            label, group = files.as_text(source.folders[depth]), implied_group(files.as_text(source.stem))
+            clips.append(Clip(source.uri, label, group, split))
     skipped = tree.unused({clip.path for clip in clips})
     lists = [path for path in skipped if path.lower().endswith(".csv") and "/" not in path]
     hint = f" To use the labels in {lists[0]}, name that file instead of its folder." if lists else ""

@@ -61,21 +61,19 @@ def read_dataset(data: str, settings: DataSettings) -> Dataset:
     return add_background(dataset) if settings.background else dataset
 
 
-def list_inputs(path: str) -> list[Clip]:
+def list_inputs(path: str) -> Dataset:
     """What to predict on: a file, a folder of frames, everything under a folder, or the rows of a CSV."""
     uri = files.absolute(path)
     if _is_file(uri):
         if not uri.lower().endswith((".csv", ".tsv")):
-            return [Clip(uri, "")]
-        rows = read_csv(uri, required=("path",)).clips
-        inputs = (
-            Clip(row.path, "", None, None, row.start_seconds, row.stop_seconds, row.fps) for row in rows
-        )
-        return list(dict.fromkeys(inputs))
+            return Dataset([Clip(uri, "")], [])
+        return read_csv(uri, labelled=False)
     tree = Tree(uri)
+    skipped = tree.unused({source.uri for source in tree.sources})
     if not tree.sources:
         raise ActionrecError(
             f"{uri} has no videos, numbered frames, .skeleton or .npy files. "
-            f"It holds {examples(tree.unused(set())) or 'no files'}."
+            f"It holds {examples(skipped) or 'no files'}."
         )
-    return [Clip(source.uri, "") for source in tree.sources]
+    notes = [f"Files that are not clips are skipped: {examples(skipped)}."] if skipped else []
+    return Dataset([Clip(source.uri, "") for source in tree.sources], [], notes=notes)

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
 from actionrec.datasets.folders import implied_group
@@ -22,6 +23,7 @@ COLUMNS = ("path", "label", "group", "split", *NUMERIC)
 HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"endseconds": "stop_seconds"}
 HEADER_WITHIN_ROWS = 50
 MAX_NUMBER = 1e7  # 115 days, in seconds; beyond it lie epoch times
+_TIME_HEADING = re.compile(r"(?:time|t|clip|segment)?(start|begin|stop|end)(time|frame|sec|ms|s$|$).*")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -41,10 +43,14 @@ def _squash(heading: str) -> str:
 
 def _find_header(text: str, required: tuple[str, ...]) -> tuple[str, int, list[str]]:
     """The delimiter, and the number and cells of the first row that names the required columns."""
-    for delimiter in ",;\t|":
-        for number, cells in itertools.islice(_rows(text[:100_000], delimiter), HEADER_WITHIN_ROWS):
-            if set(required) <= set(map(_squash, cells)):
-                return delimiter, number, cells
+    headers = [
+        (delimiter, number, cells)
+        for delimiter in ",;\t|"
+        for number, cells in itertools.islice(_rows(text[:100_000], delimiter), HEADER_WITHIN_ROWS)
+        if set(required) <= set(map(_squash, cells))
+    ]
+    if headers:  # `path;;` is a header by any delimiter, but only one divides it
+        return min(headers, key=lambda header: (len(header[2]) == 1, header[1]))
     first = text.strip()[:80].partition("\n")[0].strip()
     raise ValueError(
         f"no header row with the columns {' and '.join(required)} was found. "
@@ -65,7 +71,7 @@ def _columns(header: list[str], number: int) -> dict[str, int]:
         if name in HEADINGS:
             continue
         meant = [HEADINGS[near] for near in difflib.get_close_matches(name, HEADINGS, n=1, cutoff=0.8)]
-        if timed := re.fullmatch(r"(?:time)?(start|begin|stop|end)(time|frame|sec|ms|s$|$).*", name):
+        if timed := _TIME_HEADING.fullmatch(name):
             meant = ["start_seconds" if timed[1] in ("start", "begin") else "stop_seconds"]
         if meant and meant[0] not in found:
             raise ValueError(
@@ -115,6 +121,19 @@ def _clip(row: dict[str, str], *, folder: str, decimal_mark: str, required: tupl
     return Clip(path, row.get("label", ""), group, SPLIT_NAMES.get(split), start, stop, fps)
 
 
+def _check_merged(rows: dict[int, dict[str, str]]) -> None:
+    """A spreadsheet saves merged cells as one value and blanks. Ungrouped clips would leak between splits."""
+    groups = {number: row.get("group", "") for number, row in rows.items()}
+    below = [(a, b, number) for (_, a), (number, b) in itertools.pairwise(groups.items()) if a]
+    blanks = [number for _, b, number in below if not b]
+    repeats = any(a == b for a, b, _ in below)
+    if next(iter(groups.values())) and len(blanks) > max(1, len(below) / 2) and not repeats:
+        raise ValueError(
+            f"row {blanks[0]}: the group is empty, as under most rows that name one. Were cells merged? "
+            "Write the group in every row. A clip that is in none can have a name of its own."
+        )
+
+
 def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[Clip], list[str]]:
     """The clips, and the headings of the columns that were not read."""
     delimiter, header_number, header = _find_header(text, required)
@@ -141,6 +160,8 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
             clips.append(_clip(row, folder=folder, decimal_mark=mark, required=required))
         except ValueError as error:
             raise ValueError(f"row {number}: {error}") from None
+    if "label" in required:  # prediction reads no groups
+        _check_merged(rows)
     ignored = [
         heading or f"column {at + 1}"
         for at, heading in enumerate(header)
@@ -149,17 +170,26 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
     return clips, ignored
 
 
-def read_csv(uri: str, *, required: tuple[str, ...] = ("path", "label")) -> Dataset:
-    """Read the list without looking at the files that it names: ingest reports those that are missing."""
+def read_csv(uri: str, *, labelled: bool = True) -> Dataset:
+    """Read the list without looking at the files that it names: ingest reports those that are missing.
+
+    A list to predict on is not `labelled`: any labels, groups and splits in it are dropped.
+    """
+    required = ("path", "label") if labelled else ("path",)
     try:
         rows, ignored = _parse(read_text(uri), folder=posixpath.dirname(uri), required=required)
     except ValueError as error:
         raise ActionrecError(f"{uri}: {error}") from None
+    if not labelled:
+        rows = [replace(row, label="", group=None, split=None) for row in rows]
     clips = list(dict.fromkeys(rows))
     labels = labels_of(clips)
     notes = [f"These columns are not read: {examples(ignored, limit=8)}."] if ignored else []
     if len(clips) < len(rows):
         notes.append(f"Rows that repeat an earlier row are left out: {len(rows) - len(clips):,}.")
+    ungrouped = sum(not (clip.group or clip.split) for clip in clips)
+    if ungrouped and any(clip.group for clip in clips):
+        notes.append(f"Rows with no group may be put in any split: {ungrouped:,} of {len(clips):,}.")
     if alike := _alike(labels):
         notes.append(f"These labels look alike, but are separate classes: {examples(alike)}.")
     if alike := _alike(sorted({clip.group for clip in clips if clip.group})):

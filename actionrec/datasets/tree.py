@@ -55,14 +55,16 @@ class Tree:
 
     @functools.cached_property
     def sources(self) -> list[Source]:
-        clip_suffixes, image_suffixes = media_suffixes()
+        from actionrec.media.images import is_frame
+
+        clip_suffixes = media_suffixes()[0]
         found = []
         images: Counter[tuple[str, ...]] = Counter()
         for parts in self.paths:
             stem, suffix = posixpath.splitext(parts[-1])
             if suffix.lower() in clip_suffixes:
                 found.append(Source(self.uri(parts), parts[:-1], stem))
-            elif suffix.lower() in image_suffixes and any(map(str.isdigit, stem)):
+            elif is_frame(parts[-1]):
                 images[parts[:-1]] += 1
         # Pictures beside or above videos are thumbnails, not frames.
         homes = {source.folders for source in found}

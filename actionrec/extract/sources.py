@@ -119,7 +119,8 @@ def find_source(path: str) -> Source:
     else:
         raise BadSource("there is no such file")
     if not parts:
-        raise BadSource(f"there are no {'frames in this' if kind == 'images' else 'LMDBs in its'} folder")
+        lacking = "numbered images in this" if kind == "images" else "LMDBs in its"
+        raise BadSource(f"there are no {lacking} folder")
     return _source(path, kind, parts)
 
 

@@ -113,6 +113,8 @@ def check_times(span: Span, *, at: float | None = None) -> None:
     for name, seconds in (span._asdict() | {"The time to predict at": at}).items():
         if seconds is not None and not 0 <= seconds < math.inf:
             raise ActionrecError(f"{name} must be 0 seconds or more, but got {seconds}.")
+    if at is not None and span != Span():
+        raise ActionrecError("--at and an input's own start or stop both say what to score. Give only one.")
     if span.stop_seconds is not None and span.stop_seconds <= (span.start_seconds or 0):
         raise ActionrecError(
             f"stop_seconds must be after the start, {span.start_seconds or 0}, but got {span.stop_seconds}."

@@ -1,10 +1,11 @@
 """Folders of frames, read as video."""
 
 import io
+import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from pathlib import PurePosixPath
 
 import numpy as np
 from av import VideoFrame
@@ -15,20 +16,34 @@ from actionrec.media.frame import Display, Frame, check_size
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_DIGIT = re.compile("[0-9]")
+_FLOW = re.compile("(flow_)?[xy]_")  # which denseflow writes beside the frames
+
+
+def is_frame(name: str) -> bool:
+    """Whether a file is a numbered image."""
+    stem, suffix = posixpath.splitext(name)
+    return suffix.lower() in IMAGE_SUFFIXES and not name.startswith(".") and bool(_DIGIT.search(stem))
 
 
 def frame_order(names: Iterable[str]) -> list[str]:
-    """Pick the images among a folder's entries and put them in natural order, so that 2 precedes 10."""
-
-    def is_image(name: str) -> bool:
-        path = PurePosixPath(name)
-        return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    """Pick the frames among a folder's entries and put them in natural order, so that 2 precedes 10."""
 
     def natural(name: str) -> tuple[list[int | str], str]:
         parts = re.split(r"([0-9]+)", name.casefold())
         return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
-    return sorted(filter(is_image, names), key=natural)
+    series = defaultdict(list)
+    for name in sorted(filter(is_frame, names), key=natural):
+        series[_DIGIT.split(name.casefold())[0]].append(name)
+    pictures = [frames for prefix, frames in series.items() if not _FLOW.fullmatch(prefix)]
+    found = pictures or list(series.values())
+    if len(found) > 1:
+        raise BadSource(
+            f"The folder holds several series of images, such as {found[0][0]} and {found[1][0]}. "
+            "Give each clip a folder of its own."
+        )
+    return found[0] if found else []
 
 
 def decode_images(

@@ -84,7 +84,10 @@ def predict_batch(
             for finished in engine.run("Predicting", read, waiting, costs, then=finish):
                 answers |= finished
     ordered = [
-        answers[items[clip].key] if clip in items else _rejection(clip, missing[clip.path]) for clip in clips
+        answers[items[clip].key] | {"path": clip.path}  # a remembered one has only the path's text
+        if clip in items
+        else _rejection(clip, missing[clip.path])
+        for clip in clips
     ]
     return ordered, f"{folder}/{_digest(clips)}.parquet"
 

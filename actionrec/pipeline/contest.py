@@ -1,5 +1,6 @@
 """Puts a challenger and the champion through the gate, on the same clips."""
 
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -82,7 +83,7 @@ class Contest:
             others = (clip for clip in dataset.clips if clip.split in ("train", "val"))
             return HeldOut.beside(test_part(dataset), others, contents={})
         record = registry.read_run_file(self.workspace.tracking, self.models["challenger"], TEST_SPLIT)
-        held_out = HeldOut.model_validate_json(record).following(self.workspace.root) if record else None
+        held_out = HeldOut(**json.loads(record)).following(self.workspace.root) if record else None
         if held_out is None or not held_out.dataset.clips:
             raise _Refusal("The challenger has no test split. Name the clips to compare on with --data.")
         present = find_sources(list(held_out.contents))[0]

@@ -1,5 +1,6 @@
 """The clips that two models are compared on, and whether either has seen them."""
 
+import json
 import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -47,6 +48,10 @@ class HeldOut(BaseModel):
         """`others` are the clips in the same data set's other splits."""
         shared = _groups(test.clips) & _groups(others) if test.official else set()
         return cls(dataset=test, contents=contents, shared_groups=sorted(shared))
+
+    def to_json(self) -> bytes:
+        """Not pydantic's JSON, which cannot hold a path that is not UTF-8."""
+        return json.dumps(self.model_dump(), default=sorted).encode()
 
     def following(self, workspace: str) -> Self:
         """Look for missing files at the same place relative to `workspace`, in case they moved with it."""

@@ -29,6 +29,7 @@ from actionrec.store.table import Index, Table
 
 REASONS_SHOWN = 10
 ROOTS_CHECKED = 16
+OVERRUN_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ def fill_store(
             if clip.path in good
         ],
     }
+    _note_overruns(each for each in requests if each.clip.path in good)
     _account(summary, budget=recipe.data.max_rejected)
     return Ingested(recipe, replace(dataset, clips=usable), footage, known, dropped, summary)
 
@@ -228,6 +230,17 @@ class _Stock:
             [request.clip for request in usable],
             [Footage(request.span, rows[request.key]) for request in usable],
             [(request.clip, reason) for request, reason in judged if reason],
+        )
+
+
+def _note_overruns(requests: Iterable[_Request]) -> None:
+    """Times in milliseconds or frames would otherwise pass for seconds."""
+    late = [r for r in requests if r.seconds and (r.clip.stop_seconds or 0) > r.seconds + OVERRUN_SECONDS]
+    if late:
+        clip, seconds = late[0].clip, late[0].seconds
+        say(
+            f"stop_seconds lies past the file's end in {plural(len(late), 'segment')}, such as "
+            f"{clip.stop_seconds:g} in {clip.path}, which lasts {seconds:g} s. Are the times in seconds?"
         )
 
 

@@ -51,7 +51,7 @@ def checked_output(
 
 def to_parquet(answers: Sequence[Answer], schema: pa.Schema = SCHEMA) -> bytes:
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist([_with_score(answer) for answer in answers], schema), sink)
+    pq.write_table(pa.Table.from_pylist([_as_row(answer) for answer in answers], schema), sink)
     return sink.getvalue().to_pybytes()
 
 
@@ -67,7 +67,7 @@ def to_csv(answers: Sequence[Answer]) -> bytes:
     for answer in answers:
         # An input with no segments keeps a row, without a label.
         parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
-        rows = (_with_score(answer) | part for part in parts)
+        rows = (_as_row(answer) | part for part in parts)
         writer.writerows([_as_text(row.get(column)) for column in _CSV_COLUMNS] for row in rows)
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
 
@@ -78,8 +78,9 @@ def to_picture(answers: Sequence[Answer]) -> bytes:
     return timeline_picture([answer for answer in answers if "segments" in answer])
 
 
-def _with_score(answer: Answer) -> Answer:
-    return answer | {"score": answer["scores"].get(answer["label"])}
+def _as_row(answer: Answer) -> Answer:
+    texts = {name: files.as_text(answer[name]) for name in ("path", "reason") if name in answer}
+    return answer | texts | {"score": answer["scores"].get(answer["label"])}
 
 
 def _as_text(value: object) -> object:

@@ -50,7 +50,7 @@ def predict(
     check_rate(fps)
     settings = validate(IngestSettings, {"engine": engine}, at="ingest")
     paths = [files.absolute(path) for path in _listed(inputs)]
-    listed = [clip for path in paths for clip in list_inputs(path)]
+    listed = [clip for path in paths for clip in _inputs_at(path, at=at)]
     clips = [replace(clip, fps=clip.fps or fps) for clip in listed]
     outputs = dict(checked_output(each, WRITERS, inputs=paths) for each in _listed(output))
     if ".png" in outputs.values() and (not timeline or len(clips) > MOST_DRAWN):
@@ -88,6 +88,15 @@ def naming(path: str) -> Iterator[None]:
         yield
     except BadSource as error:
         raise ActionrecError(f"Cannot use {path}: {error}") from error
+
+
+def _inputs_at(path: str, *, at: float | None) -> list[Clip]:
+    found = list_inputs(path)
+    for clip in found.clips:
+        check_times(Span(clip.start_seconds, clip.stop_seconds), at=at)
+    for note in found.notes:
+        say(note)
+    return found.clips
 
 
 def _timeline_options(options: TimelineOptions, *, wanted: bool, at: float | None) -> TimelineOptions | None:

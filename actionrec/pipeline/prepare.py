@@ -85,7 +85,7 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
         if isinstance(spec.extract, Features) and (uri := spec.extract.registered):
             parents[uri] = read_lineage(workspace.find_model(uri)[1])
     _check_inherited(splits["test"].dataset.clips, contents, parents)
-    rates = [clip.fps for clip in train.dataset.clips if clip.fps]
+    rates = [clip.fps for clip in train.dataset.clips if ingested.known[clip.path].seconds is None]
     card = Card(
         recipe=recipe,
         task=task,

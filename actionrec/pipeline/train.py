@@ -85,12 +85,10 @@ def publish(
         result[split], result["report"] = log_results(
             workspace, tracked, job.predictions(split), recipe, split=split, facts=facts, history=history
         )
-    tracked.log_file(
-        TEST_SPLIT, HeldOut.of_run(prepared, workspace=workspace.root).model_dump_json().encode()
-    )
+    tracked.log_file(TEST_SPLIT, HeldOut.of_run(prepared, workspace=workspace.root).to_json())
     tags = {
         "actionrec_version": prepared.card.actionrec_version,
-        "data": data,
+        "data": files.as_text(data),
         "data_fingerprint": prepared.data_fingerprint,
         **({"parents": ", ".join(lineage.parents)} if lineage.parents else {}),
         **({"non_causal": "true"} if is_non_causal(recipe) else {}),

@@ -54,6 +54,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def as_text(name: str) -> str:
+    """A file's name for a table or a page. A byte that is not UTF-8, as old archives have, is spelt out."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def join(base: str, *parts: str) -> str:
     """Resolve `parts` against the folder `base`. An absolute part replaces what is before it."""
     for part in parts:
@@ -113,9 +118,12 @@ def _walk(
             try:
                 facts = entry.stat()
             except OSError as error:
-                if error.errno in (errno.ENOENT, errno.ELOOP):  # just removed, or a link to nothing
-                    continue
-                raise
+                if error.errno not in (errno.ENOENT, errno.ELOOP):
+                    raise
+                # A link to nothing is listed, so that clips on a disk that is not mounted are missed aloud.
+                if error.errno == errno.ENOENT and entry.is_symlink():
+                    yield File(entry.path, 0, 0)
+                continue
             if S_ISREG(facts.st_mode):
                 yield File(entry.path, facts.st_size, facts.st_mtime_ns)
             elif recursive and S_ISDIR(facts.st_mode):

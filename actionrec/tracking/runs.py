@@ -19,6 +19,7 @@ from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import recipe_fields, recipe_yaml
+from actionrec.store.files import as_text
 from actionrec.tracking.backend import Backend, pages
 from actionrec.training.checkpoints import Record
 from actionrec.training.metrics import Predictions, predictions_table
@@ -73,7 +74,7 @@ class Run:
         self.client.set_terminated(self.id, status)
 
     def set_tags(self, tags: Mapping[str, object]) -> None:
-        self.client.log_batch(self.id, tags=[RunTag(name, str(value)) for name, value in tags.items()])
+        self.client.log_batch(self.id, tags=[RunTag(name, as_text(str(each))) for name, each in tags.items()])
 
     def describe(self, text: str) -> None:
         """Put `text` at the top of the run's page. Indenting it keeps it from being read as Markdown."""

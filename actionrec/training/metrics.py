@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from actionrec.datasets.clips import Dataset
 from actionrec.errors import ActionrecError
+from actionrec.store.files import as_text
 
 Z_95 = NormalDist().inv_cdf(0.975)
 UNRANKED = np.iinfo(np.int32).max
@@ -149,7 +150,7 @@ def predictions_table(predictions: Predictions) -> pa.Table:
     unscored = guesses[:, 0] < 0
     best_labels = [[labels[i] for i in row if i >= 0] for row in guesses.tolist()]
     columns = {
-        "path": pa.array([clip.path for clip in clips], pa.string()),
+        "path": pa.array([as_text(clip.path) for clip in clips], pa.string()),
         "start_seconds": pa.array([clip.start_seconds for clip in clips], pa.float64()),
         "stop_seconds": pa.array([clip.stop_seconds for clip in clips], pa.float64()),
         "group": pa.array([clip.group for clip in clips], pa.string()),

@@ -115,9 +115,11 @@ def test_the_wrong_kind_of_path_is_refused(tmp_path):
 def test_inputs_for_prediction(tmp_path):
     root = make(tmp_path, "a.mp4 ._a.mp4 notes.txt deep/er/b.MOV frames/1.jpg frames/2.jpg")
 
-    assert list_inputs(root) == [Clip(f"{root}/{path}", "") for path in ("a.mp4", "deep/er/b.MOV", "frames")]
-    assert list_inputs(f"{root}/frames/") == [Clip(f"{root}/frames", "")]
-    assert list_inputs(f"{root}/notes.txt") == [Clip(f"{root}/notes.txt", "")]
+    found = list_inputs(root)
+    assert found.clips == [Clip(f"{root}/{path}", "") for path in ("a.mp4", "deep/er/b.MOV", "frames")]
+    assert found.notes == ["Files that are not clips are skipped: notes.txt."]
+    assert list_inputs(f"{root}/frames/").clips == [Clip(f"{root}/frames", "")]
+    assert list_inputs(f"{root}/notes.txt").clips == [Clip(f"{root}/notes.txt", "")]
     with pytest.raises(ActionrecError, match="has no videos"):
         list_inputs(make(tmp_path / "other", "notes.txt"))
 
@@ -137,3 +139,28 @@ def test_a_bucket_costs_one_listing_and_no_request_for_each_clip(tmp_path, monke
 
     assert (len(clips), clips[0]) == (40, Clip("s3://bucket/data/a/0.mp4", "a"))
     assert len(requests) <= 3
+
+
+@pytest.mark.parametrize(("train", "test"), [("training_set", "test_set"), ("seg_train", "Testset")])
+def test_loosely_named_splits_are_not_classes(tmp_path, train, test):
+    root = make(tmp_path, f"{train}/jump/a.mp4 {train}/wave/b.mp4 {test}/jump/c.mp4")
+    found = {(clip.label, clip.split) for clip in read_dataset(root, DataSettings()).clips}
+    assert found == {("jump", "train"), ("wave", "train"), ("jump", "test")}
+
+    make(tmp_path, "unlabelled/d.mp4")
+    with pytest.raises(ActionrecError, match="could be a split or a class, as it lies beside unlabelled"):
+        read_dataset(root, DataSettings())
+
+
+def test_classes_that_only_sound_like_splits(tmp_path):
+    root = make(tmp_path, "dog_training/may/a.mp4 eye_test/june/b.mp4")
+    assert read_dataset(root, DataSettings()).labels == ["dog_training", "eye_test"]
+
+
+def test_a_class_on_a_disk_that_is_not_mounted_is_named(tmp_path):
+    root = make(tmp_path, "jump/a.mp4 wave/b.mp4")
+    (tmp_path / "run").symlink_to(tmp_path / "unmounted")
+    (tmp_path / "jump/c.mp4").symlink_to(tmp_path / "unmounted.mp4")
+    dataset = read_dataset(root, DataSettings())
+    assert "class folder: run." in dataset.notes[0]
+    assert f"{root}/jump/c.mp4" in [clip.path for clip in dataset.clips]  # for ingest to reject

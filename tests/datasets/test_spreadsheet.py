@@ -123,7 +123,8 @@ def test_absolute_and_s3_paths_stay(tmp_path):
 def test_a_list_for_prediction_needs_only_paths(tmp_path):
     (tmp_path / "in.CSV").write_text("path;start_seconds;fps\na.npy;1,5;10\n")
 
-    assert list_inputs(str(tmp_path / "in.CSV")) == [Clip(f"{tmp_path}/a.npy", "", start_seconds=1.5, fps=10)]
+    found = list_inputs(str(tmp_path / "in.CSV"))
+    assert found.clips == [Clip(f"{tmp_path}/a.npy", "", start_seconds=1.5, fps=10)]
 
 
 @given(st.integers(0, 10**7))
@@ -167,3 +168,37 @@ def test_importing_the_readers_loads_no_heavy_library():
     check = "import sys, actionrec.datasets; print({'torch', 'av', 'pandas'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_list_of_paths_with_spare_columns(tmp_path, delimiter):
+    (tmp_path / "in.csv").write_text("path,,\na.mp4,,\nb.mp4,,later\n".replace(",", delimiter))
+    found = list_inputs(str(tmp_path / "in.csv"))
+    assert found.clips == [Clip(f"{tmp_path}/a.mp4", ""), Clip(f"{tmp_path}/b.mp4", "")]
+    assert found.notes == ["These columns are not read: column 3."]
+
+
+@pytest.mark.parametrize("heading", ["t_start", "Clip end", "segment_start_time"])
+def test_times_under_another_heading_are_not_dropped(tmp_path, heading):
+    (tmp_path / "in.csv").write_text(f"path,{heading}\na.mp4,1\n")
+    with pytest.raises(ActionrecError, match=r"If it holds \w+_seconds, call it that"):
+        list_inputs(str(tmp_path / "in.csv"))
+
+
+def with_groups(folder, groups):
+    rows = "".join(f"{n}.mp4,{'ab'[n % 2]},{group.strip('-')}\n" for n, group in enumerate(groups.split()))
+    (folder / "groups.csv").write_text("path,label,group\n" + rows)
+    return str(folder / "groups.csv")
+
+
+@pytest.mark.parametrize("groups", ["ann - - bo - -", "ann - bo - cy ann - bo -"])
+def test_merged_group_cells_are_refused(tmp_path, groups):
+    with pytest.raises(ActionrecError, match=r"row 3: the group is empty.*Were cells merged"):
+        read_dataset(with_groups(tmp_path, groups), DataSettings())
+    assert len(list_inputs(with_groups(tmp_path, groups)).clips) == len(groups.split())
+
+
+@pytest.mark.parametrize("groups", ["ann ann - bo bo -", "ann bo cy - ann -", "- ann - bo ann bo"])
+def test_clips_without_a_group_are_counted(tmp_path, groups):
+    notes = read_dataset(with_groups(tmp_path, groups), DataSettings()).notes
+    assert notes == ["Rows with no group may be put in any split: 2 of 6."]

@@ -153,3 +153,20 @@ def test_an_s3_prefix_goes_into_a_table_on_s3(model, folder, s3, monkeypatch):  
     assert pq.read_table(files.open_file(options["output"]))["label"].to_pylist() == LABELS
     monkeypatch.setattr(Model, "timeline", lambda *_, **__: pytest.fail("it was scored again"))
     assert actionrec.predict(folder_of(model), prefix, **options) == answers
+
+
+def test_at_does_not_overrule_a_rows_times(model, folder, tmp_path):
+    (folder / "rows.csv").write_text("path,start_seconds,stop_seconds\n0.mp4,0,1\n")
+    with pytest.raises(ActionrecError, match="both say what to score"):
+        actionrec.predict(folder_of(model), folder / "rows.csv", at=2.5, workspace=tmp_path)
+    with pytest.raises(ActionrecError, match="both say what to score"):
+        model.predict(folder / "0.mp4", at=2.5, stop_seconds=1)
+
+
+def test_a_name_that_is_not_utf8_is_scored_and_spelt_out(model, folder, tmp_path):
+    odd = (folder / "1.mp4").rename(folder / "caf\udce9.mp4")
+    options = {"output": tmp_path / "out.csv", "workspace": tmp_path}
+    first, again = (actionrec.predict(folder_of(model), folder, **options) for _ in range(2))
+    assert (first[-1]["path"], first[-1]["label"]) == (str(odd), LABELS[1])
+    assert again == first
+    assert "caf\\xe9.mp4" in options["output"].read_text()

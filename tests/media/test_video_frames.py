@@ -121,6 +121,15 @@ def test_frame_order():
     assert frame_order(names) == ["f1.jpg", "f2.png", "F3.jpeg", "f10.JPG"]
 
 
+def test_only_one_series_of_images_is_the_clip():
+    frames, flow = ["img_1.jpg", "img_2.jpg"], ["flow_x_1.jpg", "flow_y_1.jpg"]
+    assert frame_order([*flow, "cover.jpg", *frames]) == frames
+    assert frame_order(["x_1.jpg", "x_2.jpg"]) == ["x_1.jpg", "x_2.jpg"]
+    for names in (flow, ["left1.png", "right1.png"]):
+        with pytest.raises(BadSource, match=f"several series of images, such as {names[0]} and {names[1]}"):
+            frame_order(names)
+
+
 @given(st.lists(st.integers(0, 10**6), unique=True), st.text("ab_²-", max_size=3))
 def test_frame_order_follows_the_numbers(numbers, prefix):
     assert frame_order(f"{prefix}{n}.png" for n in numbers) == [f"{prefix}{n}.png" for n in sorted(numbers)]

@@ -124,3 +124,19 @@ def test_ray_data_stores_what_one_machine_does_and_a_rerun_starts_nothing(data, 
     # Joining this cluster would fail, so succeeding shows that Ray was left alone.
     again = actionrec_json(*arguments, env=os.environ | {"RAY_ADDRESS": "127.0.0.1:9"})
     assert (again["stored"], again["reused"]) == (0, 10)
+
+
+def test_times_far_past_a_files_end_are_noted(data, capfd):
+    rows = "path,label,stop_seconds\nwave/wave_000.mp4,a,2000\njump/jump_000.mp4,b,2.5\n"
+    (data / "rows.csv").write_text(rows)
+    assert ingest(data / "rows.csv") == (2, 0, {})
+    assert "past the file's end in 1 segment, such as 2000 in" in capfd.readouterr().err
+
+
+def test_a_link_to_nothing_is_rejected(data):
+    for n in range(8):  # enough for the folder to be listed
+        shutil.copy(data / "wave/wave_000.mp4", data / f"wave/{n}.mp4")
+    for folder in ("wave", "jump"):
+        (data / folder / "gone.mp4").symlink_to(data / "unmounted")
+    rejected = ingest(data, overrides=["data.max_rejected=0.5"])[2]
+    assert sorted(rejected) == [f"{data}/jump/gone.mp4", f"{data}/wave/gone.mp4"]

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 import actionrec
 from actionrec.errors import ActionrecError
@@ -16,7 +17,7 @@ from actionrec.pipeline.generate import write_clips
 from actionrec.pipeline.workspace import Workspace
 from actionrec.training.loop import StageLoop
 from tests.support.commands import actionrec_json
-from tests.support.tiny import QUICK
+from tests.support.tiny import QUICK, QUICK_RGB
 
 BRIEF = QUICK | {"train.epochs": 2}
 
@@ -196,3 +197,28 @@ def test_a_registered_tsn_gives_features_and_passes_on_its_lineage(workspace, tm
     assert read_lineage(bundle).parents == ["models:/tiny/1"]
     assert result["test"]["non_causal"]
     assert client_of(workspace).get_run(result["run_id"]).data.tags["non_causal"] == "true"
+
+
+@pytest.mark.slow
+def test_names_that_are_not_utf8_reach_a_promoted_model(trained, workspace, tmp_path):
+    data = shutil.copytree(trained.data, tmp_path / "donn\udce9es")
+    (data / "wave").rename(data / "salut\udce9")
+    result = actionrec.train(data, "demo", QUICK | {"name": "latin"}, workspace=workspace)
+    assert result["test"]["count"] == trained.result["test"]["count"]
+    assert "salut\\xe9" in actionrec.load("latin", workspace=workspace).labels
+    assert actionrec.promote("latin", workspace=workspace)["promoted"]
+    assert actionrec.evaluate("latin", data, workspace=workspace)["count"] == 60
+
+
+@pytest.mark.slow
+def test_new_inputs_take_the_commonest_rate_even_if_that_is_none(workspace, tmp_path):
+    for n in range(6):
+        (tmp_path / str(n)).mkdir()
+        for frame in range(4):
+            Image.new("RGB", (32, 32), (40 * n, frame, 0)).save(tmp_path / f"{n}/{frame}.png")
+    for rates, expected in ((["2", "", "", "", ""], None), (["2", "2", "2", "", ""], 2)):
+        rows = "".join(f"{n},{n % 2},train,{fps}\n" for n, fps in enumerate(rates))
+        (tmp_path / "rows.csv").write_text(f"path,label,split,fps\n{rows}5,1,test,\n")
+        settings = QUICK_RGB | {"data.val_fraction": 0}
+        actionrec.train(tmp_path / "rows.csv", "tsn-rgb", settings, workspace=workspace)
+        assert actionrec.load("tiny", workspace=workspace).card.source_fps == expected
