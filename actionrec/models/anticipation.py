@@ -182,11 +182,6 @@ class Anticipation(ActionModel):
             together = len(task.inputs) if options.fusion == "attention" else 1
             self.fusion = _modality_attention(2 * options.width * together, together, options.dropout)
 
-    @property
-    def causal(self) -> bool:
-        """Whether every prediction depends only on its own step and earlier ones."""
-        return self.options.attention_mask == "causal" or not self.options.encoder
-
     def stages(self) -> dict[str, Stage]:
         stages = {
             name: Stage({"all": list(net.parameters())}, (name,)) for name, net in self.branches.items()

@@ -82,10 +82,8 @@ class ActionModel(nn.Module):
 
     def stages(self) -> dict[str, Stage]:
         """The stages, in the order in which they run."""
-        return {"train": Stage({"all": list(self.parameters())}, tuple(self.task.inputs))}
-
-    def begin_stage(self, stage: str) -> None:
-        """Set any weights that start from an earlier stage's. Not called when a stage resumes."""
+        unfrozen = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return {"train": Stage({"all": unfrozen}, tuple(self.task.inputs))}
 
     def encode(self, inputs: Inputs, stage: str | None) -> Inputs:
         """The first layers, as far as `stage` trains none of them. Every result has B first.
@@ -108,7 +106,8 @@ class ActionModel(nn.Module):
         for parameter in self.parameters():
             parameter.requires_grad_(parameter in trainable)
         for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.weight not in trainable:
+            is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
+            if is_norm and module.affine and module.weight not in trainable:
                 module.eval()
 
     def load_pretrained(self) -> None:

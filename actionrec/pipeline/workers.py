@@ -26,7 +26,8 @@ def run(workspace: Workspace, job: Job, report: Report) -> None:
     cluster = workspace.cluster
     if job.recipe.train.workers == 1 and not cluster.given:
         cluster.stop()  # an idle Ray would still take a share of the cores
-        with torch.random.fork_rng(devices=[]):
+        in_use = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+        with torch.random.fork_rng(devices=range(in_use)):
             run_job(job, report)
         return
     cluster.start()

@@ -1,6 +1,7 @@
 """What a worker does: train a model's stages in order, then score it. Results go to the job's folder."""
 
 import io
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,10 +58,10 @@ def run_job(job: Job, report: Report) -> ActionModel:
             choose_bf16_attention(model, hardware.device)
         _train(job, model, hardware, report)
     # In float32, so that `predict` gives these scores on any machine.
-    exact = replace(hardware, bf16=False)
+    exact, on_gpu = replace(hardware, bf16=False), hardware.device.type == "cuda"
     for split, samples in job.scored.items():
         feed = Feed(model, None, samples.footage, job.recipe.used_inputs, exact)
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext():
             scores, buffer = score_clips(feed, samples, job.recipe), io.BytesIO()
         if hardware.rank == 0:
             np.save(buffer, scores)
@@ -103,7 +104,6 @@ def _train(job: Job, model: ActionModel, hardware: Hardware, report: Report) -> 
         if job.recipe.train.stage(name).epochs:
             if progress.step == 0:
                 torch.manual_seed(job.recipe.seed)
-                model.begin_stage(name)
             StageLoop(model, name, job.recipe, job.train, job.val, hardware).run(
                 progress, checkpoints, report
             )

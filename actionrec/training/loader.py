@@ -71,6 +71,7 @@ class Loader:
             sampler=tasks(),
             num_workers=processes,
             prefetch_factor=TASKS_PER_PROCESS,
+            multiprocessing_context="fork",  # any other start would run the user's script again
             worker_init_fn=_use_one_core,
             generator=torch.Generator(),  # or starting it would draw from the seeded generator of the step
         )

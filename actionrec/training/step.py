@@ -98,12 +98,13 @@ class Step:
         totals = torch.zeros(3, device=self.hardware.device)
         for number, part in enumerate(targets, start=1):
             inputs = next(encoded)
-            if number == 2 and self.is_replayed:  # the first part's gradients lie where this one's will
-                for parameter in self.parameters:
-                    parameter.grad = None if parameter.grad is None else parameter.grad.clone()
             unsynced = isinstance(self.trained, DistributedDataParallel) and number < len(targets)
             with self.trained.no_sync() if unsynced else contextlib.nullcontext():  # type: ignore[operator]
                 totals += self._backward(inputs, part.to(self.hardware.device, non_blocking=True), clips)
+            if number == 1 and self.is_replayed and (len(targets) > 1 or self.settings.clip_norm):
+                # The next replay overwrites a graph's gradients, and two parameters may share one.
+                for parameter in self.parameters:
+                    parameter.grad = None if parameter.grad is None else parameter.grad.clone()
         if self.settings.clip_norm:
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
         for group in self.optimiser.param_groups:

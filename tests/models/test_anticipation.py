@@ -103,7 +103,6 @@ def test_later_steps_leave_earlier_logits_bit_identical(fusion, recurrence, bflo
     model, inputs = random_case(Anticipation, CASE, fusion=fusion, recurrence=recurrence, horizons=5)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
         before, after = logits_before_and_after_changing_the_last_two_steps(model, inputs)
-    assert model.causal
     assert torch.equal(before[:, :-2], after[:, :-2])
     assert not torch.equal(before[:, -2], after[:, -2])
 
@@ -111,7 +110,6 @@ def test_later_steps_leave_earlier_logits_bit_identical(fusion, recurrence, bflo
 def test_without_the_mask_later_steps_leak():
     model, inputs = random_case(Anticipation, CASE, attention_mask="none")
     before, after = logits_before_and_after_changing_the_last_two_steps(model, inputs)
-    assert not model.causal
     assert (before[:, 0] - after[:, 0]).abs().max() > 1e-3
 
 
