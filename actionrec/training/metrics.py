@@ -9,7 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
@@ -24,6 +24,7 @@ Z_95 = NormalDist().inv_cdf(0.975)
 UNRANKED = np.iinfo(np.int32).max
 LEAST_PROBABILITY = 1e-12  # keeps the loss finite
 BLOCK_VALUES = 1 << 19  # scores worked on at a time, so that temporaries stay in cache
+BY_SUBSET = ("top1", "mean_top5_recall", "verb_mean_top5_recall", "noun_mean_top5_recall")
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,8 @@ def summarize(predictions: Predictions) -> dict[str, float]:
     for step, seconds in enumerate(predictions.horizons_seconds):
         summary |= {f"{name}_at_{seconds:.2f}s": float(values[step]) for name, values in by_horizon.items()}
     for subset in per_subset(predictions):
-        summary["top1_subset_" + re.sub(r"[^\w.-]", "_", subset.name)] = subset.top1
+        found, suffix = _within(predictions, subset.name).by_horizon, re.sub(r"[^\w.-]", "_", subset.name)
+        summary |= {f"{name}_subset_{suffix}": float(found[name][0]) for name in BY_SUBSET if name in found}
     return summary
 
 
@@ -169,6 +171,14 @@ def predictions_table(predictions: Predictions) -> pa.Table:
     if predictions.horizons_seconds:
         metadata["horizon_seconds"] = str(predictions.headline_seconds)
     return pa.table(columns, metadata=metadata)
+
+
+def _within(predictions: Predictions, subset: str) -> Predictions:
+    """One subset's clips, at the headline horizon."""
+    dataset = predictions.dataset
+    rows = [row for row, clip in enumerate(dataset.clips) if subset in clip.subsets]
+    scores = predictions.scores[:, predictions.headline, None][rows]
+    return Predictions(replace(dataset, clips=[dataset.clips[row] for row in rows]), scores)
 
 
 def _by_horizon(predictions: Predictions) -> dict[str, np.ndarray]:

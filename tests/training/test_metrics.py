@@ -131,3 +131,15 @@ def test_working_memory_is_a_fraction_of_the_scores():
     tracemalloc.stop()
     assert summary["top1"] == 0.5
     assert peak < scores.nbytes / 4
+
+
+def test_a_subset_has_its_own_mean_recall_at_the_headline_horizon():
+    labels = list("abcdefg")
+    clips = [Clip(f"/{n}", label, subsets=("tail",) * (n > 0)) for n, label in enumerate("gaaag")]
+    falling = np.arange(7, 0, -1, dtype=np.float32) / 28
+    scores = np.tile([falling, falling[::-1]], (5, 1, 1))
+    verbs = {label: "take" if label in "ag" else label for label in labels}
+    summary = summarize(metrics.Predictions(Dataset(clips, labels, verbs), scores, (1, 0.5), headline=0))
+    assert summary["top1_subset_tail"] == 0.75
+    assert summary["mean_top5_recall_subset_tail"] == pytest.approx(0.5)
+    assert summary["verb_mean_top5_recall_subset_tail"] == pytest.approx(1)
