@@ -9,7 +9,7 @@ from actionrec.training.checkpoints import Record
 
 Outcome = Literal["finished", "pruned", "failed"]
 RUNGS = (0.25, 0.5)
-"""The shares of its epochs after which a trial is compared with the others."""
+"""The shares of its deciding epochs after which a trial is compared with the others."""
 
 
 class Order(NamedTuple):
@@ -22,6 +22,8 @@ class Order(NamedTuple):
     folder: str
     epochs: int
     """Over all stages."""
+    undecided_epochs: int
+    """Those before the last stage that the search names. Until then some of its fields have no effect."""
 
 
 class Rung(NamedTuple):

@@ -97,7 +97,8 @@ def _trial(config: dict[str, Any], *, jobs: list[Job], placement: Placement) -> 
 
     def report(history: list[Record]) -> None:
         nonlocal news
-        rungs = find_rungs(history, epochs=order.epochs, metric=order.recipe.search.metric)
+        skipped, metric = order.undecided_epochs, order.recipe.search.metric
+        rungs = find_rungs(history[skipped:], epochs=order.epochs - skipped, metric=metric)
         news = News(history, rungs, time.monotonic() - began)
         if len(rungs) > len(sent.rungs) or news.seconds - sent.seconds > SECONDS_BETWEEN_NEWS:
             send()

@@ -107,6 +107,12 @@ class Space:
         singles = ({key: value} for key, values in extremes.items() for value in values)
         return _distinct([first | each for each in (*self.variants(), *singles)])
 
+    def undecided_epochs(self, stages: Mapping[str, int]) -> int:
+        """Of the stages' epochs, those before the last stage that a searched field names."""
+        named = {key.split(".")[2] for key in self.axes if key.startswith("train.stages.")}
+        last = max((index for index, name in enumerate(stages) if name in named), default=0)
+        return sum(list(stages.values())[:last])
+
     def recipe_at(self, point: Point, base: Recipe | None = None) -> Recipe:
         try:
             return checked_recipe(base or self.recipe, point | self.pinned)

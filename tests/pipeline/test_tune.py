@@ -164,6 +164,12 @@ def test_rungs_are_at_shares_of_all_stages():
     assert find_rungs(history, epochs=12, metric="loss") == [Rung("a", -4), Rung("b", -6)]
 
 
+def test_trials_are_not_compared_before_a_searched_stage_begins():
+    stages = {"rgb": 60, "flow": 40}
+    assert Space.of(load_recipe("tsn-two-stream"), {}).undecided_epochs(stages) == 60
+    assert Space.of(load_recipe("tsn-two-stream"), {"train.lr": 0.1}).undecided_epochs(stages) == 0
+
+
 def test_halving_remembers_earlier_trials_and_keeps_stages_apart():
     from actionrec.cluster.tune import Halving
 
