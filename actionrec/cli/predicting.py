@@ -54,7 +54,7 @@ def predict(
     json: Json = False,
 ) -> None:
     """Label raw files, or make their timelines."""
-    options = {
+    options: dict[str, Any] = {
         "timeline": timeline,
         "window": window,
         "stride": stride,
