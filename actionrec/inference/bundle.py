@@ -63,6 +63,9 @@ class Lineage(BaseModel):
         ordered = {content: sorted(spans, key=repr) for content, spans in sorted(footage.items())}
         return cls(footage=ordered, groups=sorted(groups - {""}), parents=sorted(names))
 
+    def groups_among(self, clips: Iterable[Clip]) -> set[str]:
+        return set(self.groups).intersection(clip.group for clip in clips)
+
     def has_footage(self, clip: Clip, content: str) -> bool:
         return any(
             start < (clip.stop_seconds or math.inf) and (clip.start_seconds or 0) < (stop or math.inf)

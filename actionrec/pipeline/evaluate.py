@@ -10,7 +10,7 @@ from actionrec.extract.networks import keep_weights
 from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, Card, extractor_files, read_card, read_lineage
 from actionrec.pipeline.console import plural, say
 from actionrec.pipeline.ingest import Ingested, fill_store, read_data
-from actionrec.pipeline.prepare import samples_of
+from actionrec.pipeline.prepare import note_seen_groups, samples_of
 from actionrec.pipeline.results import log_results
 from actionrec.pipeline.workers import check_workers, run
 from actionrec.pipeline.workspace import Location, Workspace
@@ -40,6 +40,8 @@ def evaluate(
         if seen := sum(lineage.has_footage(clip, ingested.known[clip.path].content) for clip in clips):
             facts["Seen in training"] = f"{seen:,} of {plural(len(clips), 'clip')}"
             say(f"The model has seen {facts['Seen in training']} in training, so these figures flatter it.")
+        else:
+            note_seen_groups(uri, lineage, clips)
         with Run.start(space.tracking, recipe.name, name="evaluate") as tracked:
             tracked.set_tags({"model": uri, "data": facts["Data"], "seen_clips": seen})
             predictions = score(space, bundle, ingested)

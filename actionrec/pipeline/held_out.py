@@ -84,7 +84,7 @@ class HeldOut(BaseModel):
                 f"{who} was trained or validated on {len(seen):,} {of_all}, such as {seen[0].path}. "
                 "Name clips that neither model has seen with --data."
             )
-        if groups := (_groups(clips) & set(lineage.groups)) - set(self.shared_groups):
+        if groups := lineage.groups_among(clips) - set(self.shared_groups):
             return (
                 f"{who} was trained or validated on the group of {sum(c.group in groups for c in clips):,} "
                 f"{of_all}: {examples([repr(group) for group in sorted(groups)])}. Name other groups' clips "

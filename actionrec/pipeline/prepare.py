@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from actionrec.datasets import Clip, Dataset, assign_splits
+from actionrec.datasets.text import examples
 from actionrec.errors import ActionrecError
 from actionrec.extract.networks import keep_weights, weights_uri
 from actionrec.inference.bundle import WEIGHTS, Card, Lineage, read_card, read_lineage
@@ -84,7 +85,7 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     for spec in recipe.used_inputs.values():
         if isinstance(spec.extract, Features) and (uri := spec.extract.registered):
             parents[uri] = read_lineage(workspace.find_model(uri)[1])
-    _check_inherited(splits["test"].dataset.clips, contents, parents)
+    _check_inherited(splits, contents, parents)
     rates = [clip.fps for clip in train.dataset.clips if ingested.known[clip.path].seconds is None]
     card = Card(
         recipe=recipe,
@@ -148,13 +149,31 @@ def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | N
     return recipe, Start(weights_uri(workspace.extractors, digest), labels), parents
 
 
-def _check_inherited(test: list[Clip], contents: Mapping[str, str], parents: Mapping[str, Lineage]) -> None:
+def note_seen_groups(uri: str, lineage: Lineage, test: list[Clip]) -> None:
+    """Not refused, because another data set may use the same names for other people."""
+    if groups := lineage.groups_among(test):
+        say(
+            f"{uri} was trained or validated on groups of the test clips: {examples(sorted(groups))}. "
+            "If these are the same people or recordings, the test figures are too high."
+        )
+
+
+def _check_inherited(
+    splits: Mapping[str, Samples], contents: Mapping[str, str], parents: Mapping[str, Lineage]
+) -> None:
+    val, test = splits["val"].dataset.clips, splits["test"].dataset.clips
     for uri, lineage in parents.items():
         if seen := [clip for clip in test if lineage.has_footage(clip, contents[clip.path])]:
             raise ActionrecError(
                 f"{uri} was trained on {plural(len(seen), 'clip')} of this test split, such as "
                 f"{seen[0].path}, so a model built on it would be scored on what it has seen. "
                 "Give both the same test split."
+            )
+        note_seen_groups(uri, lineage, test)
+        if count := sum(lineage.has_footage(clip, contents[clip.path]) for clip in val):
+            say(
+                f"{uri} was trained or validated on {count:,} of the {plural(len(val), 'validation clip')}, "
+                "so validation favours the epochs and settings that stay nearest to it."
             )
 
 

@@ -1,10 +1,14 @@
 """`train`: ingest, train, test, and register a version."""
 
+import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from actionrec.inference.bundle import write_bundle
 from actionrec.pipeline.console import plural, say
@@ -18,6 +22,7 @@ from actionrec.pipeline.workspace import Location, Workspace
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName
 from actionrec.store import files
+from actionrec.store.table import fingerprint
 from actionrec.tracking.registry import register
 from actionrec.tracking.runs import Run
 from actionrec.training.checkpoints import Record
@@ -44,16 +49,30 @@ def train(
         backend = space.tracking  # refuses a wrong address before any work is done
         prepared = prepare(space, dataset, loaded)
         folder = f"{space.runs}/{prepared.fingerprint}"
-        with open_run(space, folder, lambda: Run.start(backend, loaded.name, name="train")) as tracked:
+        with working_in(space, folder, lambda: Run.start(backend, loaded.name, name="train")) as tracked:
             describe_run(tracked, prepared, data=files.absolute(data))
             job = prepared.job(folder, score=["test"] if prepared.splits["test"] else ["val"])
             history = _fit(space, job, tracked, prepared)
             result = publish(space, tracked, prepared, job, history, data=files.absolute(data))
-        files.delete(folder)
     return result
 
 
-def open_run(workspace: Workspace, folder: str, start: Callable[[], Run]) -> Run:
+@contextmanager
+def working_in(workspace: Workspace, folder: str, start: Callable[[], Run]) -> Iterator[Run]:
+    """A run whose work stays in `folder` until it succeeds. This machine's commands take turns there."""
+    lock = FileLock(Path(tempfile.gettempdir(), f"actionrec-{os.getuid()}-{fingerprint(folder)}.lock"))
+    try:
+        turn = lock.acquire(blocking=False)
+    except Timeout:
+        say("The same command is running in another process. Waiting for it to end.")
+        turn = lock.acquire()
+    with turn:
+        with _open_run(workspace, folder, start) as tracked:
+            yield tracked
+        files.delete(folder)
+
+
+def _open_run(workspace: Workspace, folder: str, start: Callable[[], Run]) -> Run:
     """The MLflow run that an unfinished `folder` belongs to, or a new one."""
     marker = f"{folder}/run_id"
     if files.stat(marker) and (tracked := Run.reopen(workspace.tracking, files.read_bytes(marker).decode())):

@@ -15,7 +15,7 @@ from actionrec.pipeline.recipes import checked_recipe
 from actionrec.pipeline.search_space import Space, describe_point
 from actionrec.pipeline.search_table import format_table, trial_rows
 from actionrec.pipeline.search_trials import Trials, prepared_at
-from actionrec.pipeline.train import describe_run, open_run, publish
+from actionrec.pipeline.train import describe_run, publish, working_in
 from actionrec.pipeline.workers import check_workers, run
 from actionrec.pipeline.workspace import Location, Workspace
 from actionrec.recipe import Recipe, load_recipe
@@ -50,14 +50,13 @@ def tune(
         variants = _prepare_variants(home, dataset, space)
         folder = f"{home.runs}/search-{_fingerprint(space, variants)}"
         jobs = _trial_jobs(variants, folder)
-        with open_run(home, folder, lambda: Run.start(home.tracking, loaded.name, name="tune")) as parent:
+        with working_in(home, folder, lambda: Run.start(home.tracking, loaded.name, name="tune")) as parent:
             parent.log_file("search.json", space.recipe.search.model_dump_json(indent=2).encode())
             with Trials(space, variants, parent, folder) as trials:
                 trials.mend_statuses()
                 if trials.left:
                     _search(home, trials, jobs, placement, at_once=at_once)
             result = _publish_best(home, trials, data=files.absolute(data))
-        files.delete(folder)
     return result
 
 

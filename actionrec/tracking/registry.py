@@ -55,11 +55,11 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
                 f"{each}=={metadata.version(each).partition('+')[0]}" for each in _REQUIREMENTS
             ],
         )
-        client.log_artifacts(run.id, f"{folder}/model", "model")
+        # A run that resumes just after registering must neither register again nor change that version.
+        if not (made := client.search_model_versions(f"run_id = '{run.id}'")):
+            client.log_artifacts(run.id, f"{folder}/model", "model")
     with allowing(EXISTING):
         client.create_registered_model(name)
-    # A run that was killed just after registering must not register twice when it resumes.
-    made = client.search_model_versions(f"run_id = '{run.id}'")
     source = f"{client.get_run(run.id).info.artifact_uri}/model"
     version = made[0] if made else client.create_model_version(name, source, run.id, tags, description=text)
     client.set_registered_model_alias(name, CHALLENGER, version.version)

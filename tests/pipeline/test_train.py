@@ -2,6 +2,8 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,7 +16,9 @@ import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.inference.bundle import read_card, read_lineage
 from actionrec.pipeline.generate import write_clips
+from actionrec.pipeline.train import working_in
 from actionrec.pipeline.workspace import Workspace
+from actionrec.tracking.runs import Run
 from actionrec.training.loop import StageLoop
 from tests.support.commands import actionrec_json
 from tests.support.tiny import QUICK, QUICK_RGB
@@ -142,6 +146,43 @@ def test_a_test_split_that_the_starting_model_trained_on_is_refused(trained, wor
     settings = BRIEF | {"model.start_from": "tiny", "data.test_fraction": 0.5}
     with pytest.raises(ActionrecError, match="models:/tiny/1 was trained on"):
         actionrec.train(trained.data, "demo", settings, workspace=workspace)
+
+
+@pytest.mark.slow
+def test_groups_and_validation_clips_that_a_model_has_seen_are_noted(workspace, tmp_path, capfd):
+    data = write_clips(tmp_path / "new", per_class=3, seed=7)
+
+    def listing(*parts):
+        rows = (f"{label}/{label}_00{n}.mp4,{label},{how}" for n, how in parts for label in ("wave", "jump"))
+        (data / "rows.csv").write_text("\n".join(["path,label,group,split", *rows]))
+        return data / "rows.csv"
+
+    settings = BRIEF | {"data.val_fraction": 0}
+    actionrec.train(listing((0, "ann,train"), (1, "bo,test")), "demo", settings, workspace=workspace)
+    seen_groups = "models:/tiny/2 was trained or validated on groups of the test clips: ann."
+    actionrec.evaluate("tiny", listing((2, "ann,test")), workspace=workspace)
+    assert seen_groups in capfd.readouterr().err
+
+    rows = listing((1, "bo,train"), (0, "cy,val"), (2, "ann,test"))
+    actionrec.train(rows, "demo", settings | {"model.start_from": "tiny"}, workspace=workspace)
+    said = capfd.readouterr().err
+    assert seen_groups in said and "on 2 of the 2 validation clips" in said
+
+
+def test_the_same_command_twice_at_once_takes_turns(workspace, monkeypatch):
+    space, waiting = Workspace(workspace), threading.Event()
+    monkeypatch.setattr("actionrec.pipeline.train.say", lambda text: "Waiting" in text and waiting.set())
+    arguments = space, f"{space.runs}/same", lambda: Run.start(space.tracking, "tiny", name="train")
+
+    def second():
+        with working_in(*arguments) as run:
+            return run.id
+
+    with ThreadPoolExecutor(1) as pool:
+        with working_in(*arguments) as first:
+            later = pool.submit(second)
+            assert waiting.wait(30) and not later.done()
+        assert later.result() != first.id
 
 
 OWN_MODEL = """
