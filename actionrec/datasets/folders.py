@@ -10,7 +10,8 @@ from actionrec.errors import ActionrecError
 from actionrec.store import files
 
 UCF_NAME = re.compile(r"v_(.+_g\d+)_c\d+")
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(set|data)?(?![a-z])")
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_NAMES, key=len, reverse=True)))
+_GENERIC_WORDS = re.compile("(data|set|split|videos?|clips?|frames)*")
 
 
 def implied_group(stem: str) -> str | None:
@@ -20,24 +21,22 @@ def implied_group(stem: str) -> str | None:
 
 
 def _loosely_named_splits(sources: list[Source]) -> dict[str, Split]:
-    """Such as `training_set` and `seg_test`. What tells them from classes is that they share subfolders."""
-    splits, inside = {}, defaultdict(set)
-    for source in sources:
-        if len(source.folders) > 1 and (word := _SPLIT_WORD.search(source.folders[0].lower())):
-            splits[source.folders[0]] = SPLIT_NAMES[word[1]]
-            inside[source.folders[1]].add(SPLIT_NAMES[word[1]])
-    return splits if any(len(found) > 1 for found in inside.values()) else {}
+    """Such as `training_set` or `seg_test`: a name like another split's, and a class in common with it."""
+    alike: dict[tuple[str, str], dict[str, Split]] = defaultdict(dict)
+    for top, inner in {source.folders[:2] for source in sources if len(source.folders) > 1}:
+        if word := _SPLIT_WORD.search(top.lower()):
+            rest = re.sub(r"[\W_]", "", top.lower().replace(word[0], "", 1))
+            alike["" if _GENERIC_WORDS.fullmatch(rest) else rest, inner][top] = SPLIT_NAMES[word[0]]
+    return {top: each[top] for each in alike.values() if len(set(each.values())) > 1 for top in each}
 
 
 def _split_folders(root: str, sources: list[Source]) -> dict[str, Split]:
     """The split of each top folder, or nothing if they are classes."""
     tops = {source.folders[0] for source in sources}
-    named = {top: SPLIT_NAMES[top.lower()] for top in tops if top.lower() in SPLIT_NAMES}
-    if len(named) > 1 or named.keys() == tops:
+    exact = {top: SPLIT_NAMES[top.lower()] for top in tops if top.lower() in SPLIT_NAMES}
+    named = exact | _loosely_named_splits(sources)
+    if len(exact) > 1 or named.keys() == tops:
         return named
-    if (loose := _loosely_named_splits(sources)).keys() == tops:
-        return loose
-    named |= loose
     # Among other folders, a lone `train` with clips directly inside is a class: the vehicle, say.
     if named and all(len(source.folders) > 1 for source in sources if source.folders[0] in named):
         raise ActionrecError(
@@ -66,4 +65,7 @@ def read_folders(tree: Tree) -> Dataset:
             f"Expected CLASS/clip.mp4, or CLASS/clip/0001.jpg for frames, optionally under train/.{hint}"
         )
     note = f"Skipped {len(skipped):,} files that are not clips in a class folder: {examples(skipped)}.{hint}"
-    return Dataset(clips, labels_of(clips), notes=[note] if skipped else [])
+    notes = [note] if skipped else []
+    if loose := sorted(top for top in splits if top.lower() not in SPLIT_NAMES):
+        notes.append(f"These folders are read as splits, not classes: {examples(loose)}.")
+    return Dataset(clips, labels_of(clips), notes=notes)

@@ -13,7 +13,7 @@ from actionrec.recipe.data import DataSettings
 from actionrec.store import files
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class _Unit:
     """Training clips that may be held out, but only all together."""
 
@@ -81,30 +81,19 @@ def _check_remembered(units: list[_Unit]) -> None:
         )
 
 
-def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMemory) -> list[str]:
-    """Set each unit's split, and return notes."""
-    before, lent = dict(memory.footage), []
+def _hold_out(units: list[_Unit], split: Split, fraction: float, memory: SplitMemory) -> list[str]:
+    """Move some of the training `units` to `split`, and return notes."""
+    before = dict(memory.footage)
     for unit in units:
-        if len(recalled := memory.recall(unit.names, unit.groups)) == 1:
-            unit.split, unit.is_new = recalled.pop(), False
-        if unit.split not in (*fractions, "train"):  # DATA now names its own validation clips
-            lent.append(unit)
-            unit.split = "train"
+        recalled = memory.recall(unit.names, unit.groups)
+        unit.split, unit.is_new = (recalled.pop(), False) if len(recalled) == 1 else ("train", True)
     _check_remembered(units)
+    _carve(units, split, fraction)
+    if not any(unit.split == split for unit in units):  # its clips may all have been deleted
+        _carve(units, split, fraction, move_old=True)
     notes = []
-    for split, fraction in fractions.items():
-        _carve(units, split, fraction)
-        if not any(unit.split == split for unit in units):  # its clips may all have been deleted
-            _carve(units, split, fraction, move_old=True)
-        held = sum(len(unit.members) for unit in units if unit.split == split)
-        share = held / sum(len(unit.members) for unit in units if unit.split in (split, "train"))
-        if held and not fraction / 2 <= share <= fraction * 2:
-            notes.append(
-                f"The {split} split has {share:.0%} of the clips, not {fraction:.0%}: groups stay whole, "
-                "earlier splits are kept, and each class keeps a training clip."
-            )
-        if held:
-            continue
+    share = sum(len(unit.members) for unit in units if unit.split == split) / _count(units).total()
+    if not share:
         problem = (
             f"There are too few clips for a {split} split: the {_count(units).total():,} clips form "
             f"{len(units):,} sets that must stay together (one group, or one file), and each class must "
@@ -113,14 +102,18 @@ def _hold_out(units: list[_Unit], fractions: dict[Split, float], memory: SplitMe
         if split == "test":
             raise ActionrecError(f"{problem} Add clips from other groups, or set data.test_fraction=0.")
         notes.append(f"{problem} Training goes on without one.")
-    own = set(units) - {unit for unit in lent if unit.split == "train"}
-    moved = sum(before.get(name, unit.split) != unit.split for unit in own for name in unit.names)
+    elif not fraction / 2 <= share <= fraction * 2:
+        notes.append(
+            f"The {split} split has {share:.0%} of the clips, not {fraction:.0%}: groups stay whole, "
+            "earlier splits are kept, and each class keeps a training clip."
+        )
+    moved = sum(before.get(name, unit.split) != unit.split for unit in units for name in unit.names)
     if moved:
         notes.append(
-            f"{moved:,} files changed split, because groups were joined or a split had become empty. "
-            "Earlier models may have trained on clips that are now held out."
+            f"{moved:,} files changed split, because groups were joined or the {split} split had become "
+            "empty. Earlier models may have trained on clips that are now held out."
         )
-    for unit in filter(own.__contains__, units):
+    for unit in units:
         memory.remember(unit.names, unit.groups, unit.split)
     memory.save()
     return notes
@@ -181,14 +174,17 @@ def assign_splits(
             f"{blank:,} clips name no split. They follow their group or file, or else count as train."
         )
     wanted: dict[Split, float] = {"test": settings.test_fraction, "val": settings.val_fraction}
-    if fractions := {split: share for split, share in wanted.items() if share and split not in named}:
-        units.sort(key=lambda unit: digest(min(unit.names)))
-        # Naming validation clips must not move the test clips, so it starts no new memory.
-        shares = fractions | {"val": settings.val_fraction}
-        folder = files.join(memory, digest(repr((shares, settings.split))))
-        notes += _hold_out(units, fractions, SplitMemory(folder, {n for unit in units for n in unit.names}))
-        for unit in units:
-            for index in unit.members:
-                splits[index] = unit.split
+    units.sort(key=lambda unit: digest(min(unit.names)))
+    carved: dict[Split, float] = {}
+    for split, fraction in wanted.items():
+        if fraction and split not in named:
+            # Each split has a memory of its own, so that no change to validation moves a test clip.
+            carved[split] = fraction
+            folder = files.join(memory, digest(repr((carved, settings.split))))
+            left = [unit for unit in units if unit.split == "train"]
+            notes += _hold_out(left, split, fraction, SplitMemory(folder, {n for u in left for n in u.names}))
+    for unit in units:
+        for index in unit.members:
+            splits[index] = unit.split
     assigned = [replace(clip, split=split) for clip, split in zip(clips, splits, strict=True)]
     return replace(dataset, clips=assigned, notes=dataset.notes + notes)

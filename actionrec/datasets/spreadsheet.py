@@ -9,7 +9,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
 from actionrec.datasets.folders import implied_group
@@ -116,21 +115,28 @@ def _clip(row: dict[str, str], *, folder: str, decimal_mark: str, required: tupl
         raise ValueError(unknown_name("split", row["split"], set(SPLIT_NAMES.values())))
     path = _resolve(row["path"], folder)
     group = row.get("group") or None
-    if "group" not in row and not split:  # as in class folders, or cuts of one recording would be parted
+    if "label" in row and "group" not in row and not split:  # or cuts of one recording would be parted
         group = implied_group(posixpath.splitext(posixpath.basename(path))[0])
     return Clip(path, row.get("label", ""), group, SPLIT_NAMES.get(split), start, stop, fps)
 
 
-def _check_merged(rows: dict[int, dict[str, str]]) -> None:
-    """A spreadsheet saves merged cells as one value and blanks. Ungrouped clips would leak between splits."""
-    groups = {number: row.get("group", "") for number, row in rows.items()}
-    below = [(a, b, number) for (_, a), (number, b) in itertools.pairwise(groups.items()) if a]
-    blanks = [number for _, b, number in below if not b]
-    repeats = any(a == b for a, b, _ in below)
-    if next(iter(groups.values())) and len(blanks) > max(1, len(below) / 2) and not repeats:
+def _check_merged(rows: dict[int, dict[str, str]], column: str) -> None:
+    """A spreadsheet saves merged cells as one value and blanks, whose clips would go to any split."""
+    below = [(row, n, under) for (_, row), (n, under) in itertools.pairwise(rows.items()) if row.get(column)]
+    adrift = [
+        number
+        for row, number, under in below
+        if not (under.get("group") or under.get("split") or under["path"] == row["path"])
+    ]
+    if (
+        next(iter(rows.values())).get(column)
+        and len({row[column] for row, _, _ in below}) > 1
+        and len(adrift) > len(below) / 2
+        and all(under.get(column) != row[column] for row, _, under in below)
+    ):
         raise ValueError(
-            f"row {blanks[0]}: the group is empty, as under most rows that name one. Were cells merged? "
-            "Write the group in every row. A clip that is in none can have a name of its own."
+            f"row {adrift[0]}: the {column} is empty, as under most rows that name one. Were cells merged? "
+            f"Write a {column} in every row."
         )
 
 
@@ -141,6 +147,7 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
     *body, (last_number, last) = itertools.islice(_rows(text + "\n\n", delimiter), header_number - 1, None)
     if last:  # the blank line added above was swallowed, and so were any rows before it
         raise ValueError(f"row {last_number}: a quotation mark is opened and never closed.")
+    kept = {c: at for c, at in columns.items() if "label" in required or c in ("path", *NUMERIC)}
     rows = {}
     for number, cells in body:
         if any(cells[len(header) :]):
@@ -149,7 +156,7 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
                 f"Put quotation marks around a value that contains {delimiter!r}."
             )
         if any(cells) and cells != header:
-            rows[number] = {column: cells[at] for column, at in columns.items() if at < len(cells)}
+            rows[number] = {column: cells[at] for column, at in kept.items() if at < len(cells)}
     if not rows:
         raise ValueError("there is a header but no rows. Add a row for each clip.")
     numeric = (row.get(column, "") for row in rows.values() for column in NUMERIC)
@@ -160,8 +167,8 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
             clips.append(_clip(row, folder=folder, decimal_mark=mark, required=required))
         except ValueError as error:
             raise ValueError(f"row {number}: {error}") from None
-    if "label" in required:  # prediction reads no groups
-        _check_merged(rows)
+    for column in ("group", "split"):
+        _check_merged(rows, column)
     ignored = [
         heading or f"column {at + 1}"
         for at, heading in enumerate(header)
@@ -173,15 +180,13 @@ def _parse(text: str, *, folder: str, required: tuple[str, ...]) -> tuple[list[C
 def read_csv(uri: str, *, labelled: bool = True) -> Dataset:
     """Read the list without looking at the files that it names: ingest reports those that are missing.
 
-    A list to predict on is not `labelled`: any labels, groups and splits in it are dropped.
+    A list to predict on is not `labelled`: any labels, groups and splits in it are not read.
     """
     required = ("path", "label") if labelled else ("path",)
     try:
         rows, ignored = _parse(read_text(uri), folder=posixpath.dirname(uri), required=required)
     except ValueError as error:
         raise ActionrecError(f"{uri}: {error}") from None
-    if not labelled:
-        rows = [replace(row, label="", group=None, split=None) for row in rows]
     clips = list(dict.fromkeys(rows))
     labels = labels_of(clips)
     notes = [f"These columns are not read: {examples(ignored, limit=8)}."] if ignored else []

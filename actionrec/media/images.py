@@ -3,7 +3,7 @@
 import io
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 
@@ -17,7 +17,9 @@ from actionrec.media.frame import Display, Frame, check_size
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _DIGIT = re.compile("[0-9]")
-_FLOW = re.compile("(flow_)?[xy]_")  # which denseflow writes beside the frames
+# The last number in a name, and any other but a short one on a word, as in cam1 or g01.
+_COUNTER = re.compile(r"\d+(?=\D*$)|\d{3,}|(?<![a-z\d])\d+")
+_FLOW = re.compile("flow_[xy]_|^[xy]_")  # which denseflow writes beside the frames
 
 
 def is_frame(name: str) -> bool:
@@ -33,17 +35,20 @@ def frame_order(names: Iterable[str]) -> list[str]:
         parts = re.split(r"([0-9]+)", name.casefold())
         return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
-    series = defaultdict(list)
-    for name in sorted(filter(is_frame, names), key=natural):
-        series[_DIGIT.split(name.casefold())[0]].append(name)
-    pictures = [frames for prefix, frames in series.items() if not _FLOW.fullmatch(prefix)]
-    found = pictures or list(series.values())
-    if len(found) > 1:
+    frames = sorted(filter(is_frame, names), key=natural)
+    frames = [name for name in frames if not _FLOW.search(name)] or frames
+    series, copies = defaultdict(list), Counter[str]()
+    for name in frames:
+        stem = posixpath.splitext(name)[0].casefold()
+        copies[stem] += 1  # 1.jpg and 1.png are two series
+        series[_COUNTER.sub("#", stem), copies[stem]].append(name)
+    long = [each for each in series.values() if len(each) > 1]
+    if len(long) > 1:
         raise BadSource(
-            f"The folder holds several series of images, such as {found[0][0]} and {found[1][0]}. "
+            f"The folder holds several series of images, such as {long[0][0]} and {long[1][0]}. "
             "Give each clip a folder of its own."
         )
-    return found[0] if found else []
+    return long[0] if long and len(long[0]) > len(frames) / 2 else frames  # without a stray thumb_1.jpg
 
 
 def decode_images(

@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from actionrec.store.files import as_text
+
 if TYPE_CHECKING:
     from actionrec.inference.attention import Explanation
 
@@ -39,7 +41,7 @@ def timeline_picture(answers: Sequence[Mapping[str, Any]]) -> bytes:
         panel.set_yticks(range(len(its_lanes)), [_short(label) for label, _ in its_lanes])
         panel.set(xlim=(answer["start_seconds"], answer["stop_seconds"]), xlabel="Seconds")
         panel.set_ylim(max(1, len(its_lanes)) - 0.5, -0.5)
-        panel.set_title(_short(answer["path"].rpartition("/")[2]), loc="left")
+        panel.set_title(_short(as_text(answer["path"]).rpartition("/")[2]), loc="left")
         panel.grid(axis="x", alpha=0.3)
     return _png(figure)
 

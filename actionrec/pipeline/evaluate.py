@@ -15,7 +15,7 @@ from actionrec.pipeline.results import log_results
 from actionrec.pipeline.workers import check_workers, run
 from actionrec.pipeline.workspace import Location, Workspace
 from actionrec.recipe import Recipe, load_recipe
-from actionrec.recipe.loading import Overrides, parse_overrides
+from actionrec.recipe.loading import Overrides, named_fields, parse_overrides
 from actionrec.store import files
 from actionrec.tracking.runs import Run
 from actionrec.training.job import Job
@@ -54,7 +54,7 @@ def evaluate(
 def scoring_recipe(card: Card, data: Location, overrides: Overrides = ()) -> Recipe:
     """The model's own recipe, without what was particular to the machine and the data that trained it."""
     changes = parse_overrides(overrides)
-    for key in changes:
+    for key in named_fields(changes):
         if not key.startswith(_CHANGEABLE):
             raise ActionrecError(
                 f"{key} is fixed in a trained model. Here you can set {', '.join(_CHANGEABLE)}."
@@ -64,7 +64,7 @@ def scoring_recipe(card: Card, data: Location, overrides: Overrides = ()) -> Rec
         fresh |= {"data.split": None, "data.scenario": None}
     else:
         del fresh["data.format"]
-    return load_recipe(card.recipe, fresh | changes)
+    return load_recipe(load_recipe(card.recipe, fresh), changes)
 
 
 def test_part(dataset: Dataset) -> Dataset:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from actionrec.errors import ActionrecError
 from actionrec.pipeline.recipes import checked_recipe
 from actionrec.recipe import Recipe
+from actionrec.recipe.loading import named_fields
 from actionrec.recipe.training import Range
 
 Point = dict[str, Any]
@@ -60,6 +61,7 @@ class Space:
     @classmethod
     def of(cls, recipe: Recipe, overrides: Mapping[str, Any]) -> Self:
         """The recipe's grid, or else its space, without the fields that `overrides` fix."""
+        overrides = named_fields(overrides)
         part = "search.grid" if recipe.search.grid else "search.space"
         axes: dict[str, Range | list[Any]] = {}
         for key, axis in (recipe.search.grid or recipe.search.space).items():

@@ -117,6 +117,17 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return parsed
 
 
+def named_fields(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides with each mapping spelt out as the fields that it sets."""
+    named: dict[str, Any] = {}
+    for key, value in overrides.items():
+        if isinstance(value, dict) and value and "kind" not in value and not key.startswith(_DOTTED_KEYS):
+            named |= named_fields({f"{key}.{name}": each for name, each in value.items()})
+        else:
+            named[key] = value
+    return named
+
+
 def _parse(text: str | bytes, *, what: str) -> Any:
     try:
         parsed = yaml.load(text, _Loader)
@@ -161,13 +172,17 @@ def _read(path: Path, *, within: tuple[Path, ...]) -> dict[str, Any]:
     return _merge(base, fields)
 
 
-def _merge(base: Any, new: Any) -> Any:
+def _merge(base: Any, new: Any, *, override: str = "") -> Any:
     """Lay `new` over `base`. A part of another `kind` shares no fields with the old one, so replaces it."""
     if not (isinstance(base, dict) and isinstance(new, dict)) or not new:
         return new
-    if new.get("kind", base.get("kind")) != base.get("kind"):
+    is_whole = override in _GIVEN_WHOLE or override.startswith(_DOTTED_KEYS)
+    if is_whole or new.get("kind", base.get("kind")) != base.get("kind"):
         return new
-    return base | {key: _merge(base.get(key), value) for key, value in new.items()}
+    return base | {
+        key: _merge(base.get(key), value, override=override and f"{override}.{key}")
+        for key, value in new.items()
+    }
 
 
 def _clear_stages(fields: dict[str, Any], train: Mapping[str, Any]) -> None:
@@ -210,4 +225,4 @@ def _override(fields: dict[str, Any], key: str, value: Any) -> None:
         # A copy, because YAML anchors make several places share one dictionary.
         fields[part] = dict(inner)
         fields = fields[part]
-    fields[last] = value if prefix or key in _GIVEN_WHOLE else _merge(fields.get(last), value)
+    fields[last] = _merge(fields.get(last), value, override=key)

@@ -141,7 +141,9 @@ def test_a_bucket_costs_one_listing_and_no_request_for_each_clip(tmp_path, monke
     assert len(requests) <= 3
 
 
-@pytest.mark.parametrize(("train", "test"), [("training_set", "test_set"), ("seg_train", "Testset")])
+@pytest.mark.parametrize(
+    ("train", "test"), [("training_set", "test"), ("seg_train", "seg_test"), ("TrainVideos", "Testset")]
+)
 def test_loosely_named_splits_are_not_classes(tmp_path, train, test):
     root = make(tmp_path, f"{train}/jump/a.mp4 {train}/wave/b.mp4 {test}/jump/c.mp4")
     found = {(clip.label, clip.split) for clip in read_dataset(root, DataSettings()).clips}
@@ -153,7 +155,7 @@ def test_loosely_named_splits_are_not_classes(tmp_path, train, test):
 
 
 def test_classes_that_only_sound_like_splits(tmp_path):
-    root = make(tmp_path, "dog_training/may/a.mp4 eye_test/june/b.mp4")
+    root = make(tmp_path, "dog_training/may/a.mp4 eye_test/may/b.mp4")
     assert read_dataset(root, DataSettings()).labels == ["dog_training", "eye_test"]
 
 

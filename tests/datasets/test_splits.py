@@ -232,7 +232,7 @@ def test_double_labels_and_untrained_classes_are_noted(tmp_path):
     assert untrained.endswith("'c'.")
 
 
-def test_naming_validation_clips_moves_no_test_clip(tmp_path):
+def test_no_change_to_validation_moves_a_test_clip(tmp_path):
     splits(loose(20), tmp_path)
     grown = loose(20) + loose(20, name="later")
     before = splits(grown, tmp_path)
@@ -242,3 +242,6 @@ def test_naming_validation_clips_moves_no_test_clip(tmp_path):
     assert [clip.split for clip in named.clips[:80]] == [each.replace("val", "train") for each in before]
     assert not any("changed split" in note for note in named.notes)
     assert splits(grown, tmp_path) == before
+    for fraction in (0, 0.3):
+        after = splits(grown, tmp_path, val_fraction=fraction)
+        assert [each == "test" for each in after] == [each == "test" for each in before]

@@ -202,3 +202,20 @@ def test_merged_group_cells_are_refused(tmp_path, groups):
 def test_clips_without_a_group_are_counted(tmp_path, groups):
     notes = read_dataset(with_groups(tmp_path, groups), DataSettings()).notes
     assert notes == ["Rows with no group may be put in any split: 2 of 6."]
+
+
+def test_blanks_that_follow_their_file_or_group_are_not_merged_cells(tmp_path):
+    def read(*rows):
+        (tmp_path / "in.csv").write_text("\n".join(["path,label,group,split,start_seconds", *rows]))
+        return read_dataset(str(tmp_path / "in.csv"), DataSettings()).clips
+
+    assert len(read("a,x,ann,,0", "a,y,,,5", "b,x,bo,,0", "b,y,,,5")) == 4
+    assert len(read("a,x,ann,train", "b,y,ann,", "c,x,bo,test", "d,y,bo,")) == 4
+    with pytest.raises(ActionrecError, match="row 3: the split is empty"):
+        read("a,x,,train", "b,y,,", "c,x,,test", "d,y,,")
+
+
+def test_prediction_does_not_judge_columns_that_it_does_not_use(tmp_path):
+    (tmp_path / "in.csv").write_text("path,label,split\nv_Jump_g01_c01.avi,a,holdout\n")
+    found = list_inputs(str(tmp_path / "in.csv"))
+    assert (found.clips, found.notes) == ([Clip(f"{tmp_path}/v_Jump_g01_c01.avi", "")], [])

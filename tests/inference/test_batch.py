@@ -170,3 +170,5 @@ def test_a_name_that_is_not_utf8_is_scored_and_spelt_out(model, folder, tmp_path
     assert (first[-1]["path"], first[-1]["label"]) == (str(odd), LABELS[1])
     assert again == first
     assert "caf\\xe9.mp4" in options["output"].read_text()
+    actionrec.predict(folder_of(model), odd, timeline=True, output=tmp_path / "out.png", workspace=tmp_path)
+    assert Image.open(tmp_path / "out.png").format == "PNG"

@@ -121,13 +121,26 @@ def test_frame_order():
     assert frame_order(names) == ["f1.jpg", "f2.png", "F3.jpeg", "f10.JPG"]
 
 
-def test_only_one_series_of_images_is_the_clip():
-    frames, flow = ["img_1.jpg", "img_2.jpg"], ["flow_x_1.jpg", "flow_y_1.jpg"]
-    assert frame_order([*flow, "cover.jpg", *frames]) == frames
-    assert frame_order(["x_1.jpg", "x_2.jpg"]) == ["x_1.jpg", "x_2.jpg"]
-    for names in (flow, ["left1.png", "right1.png"]):
-        with pytest.raises(BadSource, match=f"several series of images, such as {names[0]} and {names[1]}"):
-            frame_order(names)
+@pytest.mark.parametrize(
+    ("frames", "others"),
+    [
+        ("img_1.jpg img_2.jpg", "flow_x_1.jpg flow_x_2.jpg flow_y_1.jpg cover.jpg"),
+        ("v_g01_1.jpg v_g01_2.jpg", "v_g01_flow_x_1.jpg v_g01_flow_x_2.jpg thumb_1.jpg"),
+        ("x_1.jpg x_2.jpg", ""),
+        ("12-00-58.jpg 12-00-59.jpg 12-01-00.jpg 12-01-01.jpg", ""),
+        ("1_3fa.jpg 2_c0b.jpg 3_e7d.jpg", ""),
+    ],
+)
+def test_one_series_of_images_is_the_clip(frames, others):
+    assert frame_order([*others.split(), *frames.split()[::-1]]) == frames.split()
+
+
+@pytest.mark.parametrize(
+    "names", ["flow_x_#.jpg flow_y_#.jpg", "cam1_#.jpg cam2_#.jpg", "#_color.png #_depth.png", "#.jpg #.png"]
+)
+def test_two_series_of_images_are_refused(names):
+    with pytest.raises(BadSource, match="such as " + " and ".join(names.replace("#", "1").split())):
+        frame_order(name.replace("#", n) for name in names.split() for n in "123")
 
 
 @given(st.lists(st.integers(0, 10**6), unique=True), st.text("ab_²-", max_size=3))

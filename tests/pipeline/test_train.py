@@ -15,6 +15,7 @@ from PIL import Image
 import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.inference.bundle import read_card, read_lineage
+from actionrec.pipeline.evaluate import scoring_recipe
 from actionrec.pipeline.generate import write_clips
 from actionrec.pipeline.train import working_in
 from actionrec.pipeline.workspace import Workspace
@@ -263,3 +264,10 @@ def test_new_inputs_take_the_commonest_rate_even_if_that_is_none(workspace, tmp_
         settings = QUICK_RGB | {"data.val_fraction": 0}
         actionrec.train(tmp_path / "rows.csv", "tsn-rgb", settings, workspace=workspace)
         assert actionrec.load("tiny", workspace=workspace).card.source_fps == expected
+
+
+def test_evaluation_takes_mappings_of_the_fields_that_it_allows(trained):
+    card = actionrec.load("tiny", workspace=trained.workspace).card
+    assert scoring_recipe(card, trained.data, {"train": {"workers": 2}}).train.workers == 2
+    with pytest.raises(ActionrecError, match=r"train\.lr is fixed"):
+        scoring_recipe(card, trained.data, {"train": {"lr": 2}})

@@ -170,6 +170,13 @@ def test_trials_are_not_compared_before_a_searched_stage_begins():
     assert Space.of(load_recipe("tsn-two-stream"), {"train.lr": 0.1}).undecided_epochs(stages) == 0
 
 
+def test_a_mapping_fixes_and_pins_only_the_fields_that_it_names():
+    overrides = {"train": {"epochs": 2, "stages": {"rgb": {"lr": 0.5}}}, "model": {"dropout": 0.1}}
+    space = Space.of(load_recipe("tsn-rgb", overrides), overrides)
+    assert list(space.axes) == ["train.lr", "train.weight_decay"]
+    assert space.recipe_at({"train.lr": 0.1}).train.stage("rgb").lr == 0.5
+
+
 def test_halving_remembers_earlier_trials_and_keeps_stages_apart():
     from actionrec.cluster.tune import Halving
 

@@ -130,3 +130,7 @@ def test_a_mapping_changes_only_the_fields_that_it_names(nested, dotted):
 
 def test_a_search_space_is_given_whole():
     assert load_recipe("tsn-rgb", ["search.space={seed: [1, 2]}"]).search.space == {"seed": [1, 2]}
+    nested = {"search": {"space": {"train.lr": {"low": 0, "high": 1}}}}
+    assert load_recipe("tsn-rgb", nested) == load_recipe(
+        "tsn-rgb", {"search.space": nested["search"]["space"]}
+    )
