@@ -1,8 +1,8 @@
 """Finds holes and early ends in containers that have no index to check, by their chains of sized units.
 
-Each format's walker starts at the unit that holds a packet, yields where every later one must begin, and
-stops at an end mark or at anything that it does not know. Zeros in such a place are a hole, as an unfinished
-download leaves. A place past the end means that the file was cut.
+Each format's walker starts at the unit that holds a packet, or at byte 0. It yields where every later unit
+must begin, and stops at an end mark or at anything that it does not know. Zeros in such a place are a hole,
+as an unfinished download leaves. A place past the end means that the file was cut.
 """
 
 from collections import deque
@@ -14,6 +14,7 @@ from actionrec.media.byte_source import SourceBytes
 from actionrec.media.structure import damaged, truncated
 
 _HOLE = bytes(256)
+_SECTOR_BYTES = 2324
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MXF_KEY, _MXF_FOOTER = bytes.fromhex("060e2b34"), bytes.fromhex("020501010d0102010104")
 
@@ -21,11 +22,13 @@ _MXF_KEY, _MXF_FOOTER = bytes.fromhex("060e2b34"), bytes.fromhex("020501010d0102
 def checked(
     packets: Iterator[av.Packet], data: SourceBytes, *, container: str, frame_ticks: int
 ) -> Iterator[av.Packet]:
-    """The same packets. Only the bytes under a gap in time are walked, and those at the end."""
+    """The same packets. Only the bytes under a gap in time are walked, and those at either end."""
     places: deque[int] = deque(maxlen=3)  # a parser can hand a packet over after it has read the next
     due = None
     for packet in packets:
         if packet.pos is not None:
+            if not places:
+                check(data, container=container, start=0, stop=packet.pos)
             places.append(packet.pos)
         if packet.dts is not None:
             if due is not None and packet.dts > due and places:
@@ -58,7 +61,7 @@ def _asf(data: SourceBytes, at: int) -> Iterator[int]:
     is_live, packet_bytes = _number(data, properties + 88, 4) & 1, _number(data, properties + 92, 4)
     if properties > 0 and packet_bytes and not is_live:
         stop = header_bytes + _number(data, header_bytes + 16, 8)
-        yield from range(at, stop, packet_bytes)
+        yield from range(at or header_bytes + 50, stop, packet_bytes)
         if stop > data.size:
             yield stop
 
@@ -71,6 +74,7 @@ def _avi(data: SourceBytes, at: int) -> Iterator[int]:
 
 
 def _flv(data: SourceBytes, at: int) -> Iterator[int]:
+    at = at or 13
     while (head := data.read_at(at, 4)) and head[0] in (8, 9, 18):  # sound, pictures or a script
         at += 11 + int.from_bytes(head[1:])
         yield at  # a copy of the tag's size follows it, which zeros after a whole file leave alone
@@ -91,14 +95,17 @@ def _gif(data: SourceBytes, at: int) -> Iterator[int]:
 
 def _mpeg(data: SourceBytes, at: int) -> Iterator[int]:
     while len(head := data.read_at(at, 14)) >= 6 and head[:2] == b"\0\0":
-        if head[2] == 0 and data.read_at(at, len(_HOLE)) != _HOLE:  # a Video CD's padding
-            at += 1
-        elif head[2] != 1 or head[3] < 0xBA:
+        if head[2] != 1 or head[3] < 0xBA:
             return
         elif head[3] == 0xBA:  # a pack's header, of MPEG-2 or MPEG-1
             at += 14 + (head[-1] & 7) if head[4] >> 6 else 12
         else:
             at += 6 + int.from_bytes(head[4:6])
+        # A Video CD pads with zeros: the last 20 bytes of a sector, or all of it.
+        while (rest := _SECTOR_BYTES - at % _SECTOR_BYTES) in (20, _SECTOR_BYTES):
+            if data.read_at(at, rest) != bytes(rest):
+                break
+            at += rest
         yield at
 
 
@@ -111,7 +118,7 @@ def _mxf(data: SourceBytes, at: int) -> Iterator[int]:
 def _ogg(data: SourceBytes, at: int) -> Iterator[int]:
     while len(head := data.read_at(at, 27 + 255)) > 26 and head[:4] == b"OggS":
         at += 27 + head[26] + sum(head[27 : 27 + head[26]])
-        if head[5] & 4 and at <= data.size:  # a stream's last page
+        if head[5] & 4 and at <= data.size and data.read_at(at, 4) != b"OggS":  # the last stream has ended
             return
         yield at
 

@@ -1,5 +1,6 @@
 """A file's video packets, on one unbroken clock and with none missing."""
 
+import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -85,6 +86,12 @@ class Demuxer:
             return len(index) > 0 and index[len(index) - 1].timestamp + 1 >= self.stream.frames > 0
         return self.format in ("mov", "matroska")
 
+    def expect_end(self, tick: float) -> None:
+        """Say where a whole pass ends. If a transport stream's own clock ends there too, it has no joins."""
+        start, duration = self.stream.start_time, self.stream.duration
+        if self.format == "mpegts" and start is not None and duration:
+            self.can_jump = abs(start + duration - tick) < self._frame_ticks / 2
+
     def packets(self, near: int | None = None) -> Iterator[av.Packet]:
         """Yield packets in decoding order, from the start or from a key frame on either side of `near`."""
         jumps = near is not None and self.can_jump
@@ -99,7 +106,9 @@ class Demuxer:
         self._is_unread = False
 
         packets = self._read(is_whole=not jumps)
-        if self.format in chains.WALKERS and self.format != "avi":
+        if self.format == "avi":
+            packets = self._by_index(packets) if jumps else packets
+        elif self.format in chains.WALKERS:
             packets = chains.checked(packets, self.data, container=self.format, frame_ticks=self._frame_ticks)
         is_broadcast = self.format in _BROADCAST_FORMATS
         is_started = near is None and not is_broadcast
@@ -155,6 +164,17 @@ class Demuxer:
             promised_seconds = (self.container.duration or 0) / av.time_base
             if is_short and found_seconds + 0.5 / self.fps < promised_seconds:
                 raise truncated(f"it ends after {found_seconds:.2f} of {promised_seconds:.2f} seconds")
+
+    def _by_index(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """After a jump in an AVI, FFmpeg counts any empty chunks before the key frame twice."""
+        index, late = self.stream.index_entries, None
+        for packet in packets:
+            if packet.dts is not None:
+                if late is None:
+                    entry = index[bisect.bisect(index, packet.pos or 0, key=lambda entry: entry.pos) - 1]
+                    late = packet.dts - entry.timestamp
+                packet.dts -= late
+            yield packet
 
     def _splice(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """Carry the clock across joins, and tell a join from lost data: both get packets flagged."""

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
 from functools import cache, partial
 
 import numpy as np
@@ -17,8 +18,11 @@ from actionrec.media.frame import Display, Frame, check_size
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _DIGIT = re.compile("[0-9]")
+# A fraction is a time, as in 0.05.png, unless it is on a word or has more dots, as a date does.
+_FRACTION = r"(?<![a-z\d.])\d+\.\d+(?!\d|\.\d)"
+_NUMBER = re.compile(rf"({_FRACTION}|\d+)", re.ASCII)
 # The last number in a name, and any other but a short one on a word, as in cam1 or g01.
-_COUNTER = re.compile(r"\d+(?=\D*$)|\d{3,}|(?<![a-z\d])\d+")
+_COUNTER = re.compile(rf"{_FRACTION}|\d+(?=\D*$)|\d{{3,}}|(?<![a-z\d])\d+")
 _FLOW = re.compile("flow_[xy]_|^[xy]_")  # which denseflow writes beside the frames
 
 
@@ -31,9 +35,9 @@ def is_frame(name: str) -> bool:
 def frame_order(names: Iterable[str]) -> list[str]:
     """Pick the frames among a folder's entries and put them in natural order, so that 2 precedes 10."""
 
-    def natural(name: str) -> tuple[list[int | str], str]:
-        parts = re.split(r"([0-9]+)", name.casefold())
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+    def natural(name: str) -> tuple[list[Decimal | str], str]:
+        parts = _NUMBER.split(name.casefold())
+        return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)], name
 
     frames = sorted(filter(is_frame, names), key=natural)
     frames = [name for name in frames if not _FLOW.search(name)] or frames
@@ -73,11 +77,15 @@ def decode_images(
 def _decode(read: Callable[[], bytes], index: int) -> VideoFrame:
     data = read()
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
         check_size((image.height, image.width))
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):  # Pillow would clip these to 255
             return VideoFrame.from_ndarray((np.asarray(image) >> 8).astype(np.uint8), "gray")
+        if image.mode in ("I", "F"):
+            raise BadSource(f"Frame {index + 1} has 32-bit pixels, of no fixed range. Export 8 or 16 bits.")
+        if image.has_transparency_data:  # on grey, where both black and white show
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image.convert("RGBA"))
         return VideoFrame.from_ndarray(np.asarray(image.convert("RGB")), "rgb24")
     except Image.UnidentifiedImageError as error:
         raise BadSource(f"Frame {index + 1} is not an image ({len(data)} bytes). Export it again.") from error

@@ -37,7 +37,7 @@ def why_unreadable(data: SourceBytes) -> BadSource:
 
 
 def check_mp4_index(data: SourceBytes) -> None:
-    """Refuse a file that ends inside a box that lists frames, or has a hole between its fragments."""
+    """Refuse a file that ends inside a fragment or a box that lists frames, or has a hole between them."""
     position, is_fragmented = 0, False
     while len(head := data.read_at(position, 16)) >= 8:
         size = int.from_bytes(head[:4])
@@ -50,6 +50,8 @@ def check_mp4_index(data: SourceBytes) -> None:
         position += size
         if position > data.size and head[4:8] in (b"moov", b"moof"):
             raise truncated("it ends inside its MP4 index")
+        if position > data.size and head[4:8] == b"mdat" and is_fragmented:
+            raise truncated("it ends inside a fragment")
 
 
 def avi_is_short(data: SourceBytes) -> bool:

@@ -75,9 +75,12 @@ class _Spans:
         return packet
 
 
-def decode_video(source: Source, *, start_seconds: float = 0.0, decoder: str = "pyav") -> Iterator[Frame]:
+def decode_video(
+    source: Source, *, start_seconds: float = 0.0, decoder: str = "pyav", probed_seconds: float | None = None
+) -> Iterator[Frame]:
     """Yield frames in display order, beginning with the one on screen at `start_seconds`.
 
+    The duration from `probe_video` can spare reading all that comes before it.
     Raises BadSource for bad content, and lets a failed read's own error through.
     """
     if decoder not in DECODERS:
@@ -91,6 +94,8 @@ def decode_video(source: Source, *, start_seconds: float = 0.0, decoder: str = "
 
             pictures = decord_pictures(demuxer, first)
         elif start_seconds > 0:
+            if probed_seconds:
+                demuxer.expect_end(origin + probed_seconds / demuxer.tick_seconds)
             ticks = math.floor(min(start_seconds, MAX_DURATION_SECONDS) / demuxer.tick_seconds)
             pictures = pictures_from(demuxer, origin + ticks, origin=origin)
         else:

@@ -62,14 +62,18 @@ def test_a_pause_is_not_a_hole(tmp_path, name):
 
 @pytest.mark.parametrize("muxer", ["vcd", "svcd", "dvd"])
 def test_a_pause_on_a_disc_is_not_a_hole(tmp_path, muxer):
-    with av.open(str(tmp_path / "a.mpg"), "w", muxer) as disc:
+    sector = {"packetsize": "2048" if muxer == "dvd" else "2324"}
+    with av.open(str(tmp_path / "a.mpg"), "w", muxer, sector) as disc:
         stream = disc.add_stream("mpeg2video", 25, width=96, height=64)
         for n, pixels in enumerate(noise()):
             frame = av.VideoFrame.from_ndarray(pixels)
             frame.pts = n + 25 * (n // 10)
             disc.mux(stream.encode(frame))
         disc.mux(stream.encode())
-    assert count_frames((tmp_path / "a.mpg").read_bytes()) == COUNT
+    data = (tmp_path / "a.mpg").read_bytes()
+    if muxer == "vcd":  # empty sectors keep up its rate
+        data = bytes(2324).join(data[at : at + 2324] for at in range(0, len(data), 2324))
+    assert count_frames(data) == COUNT
 
 
 @pytest.mark.parametrize(("name", "muxer"), [("a.wmv", "asf"), ("a.flv", "flv")])
@@ -115,6 +119,14 @@ def test_a_hole(files, name):
     start, stop = inside_a_frame(data, 0.3), inside_a_frame(data, 0.6) + 400
     data[start:stop] = bytes(stop - start)
     with pytest.raises(BadSource, match="damaged"):
+        count_frames(data)
+
+
+def test_a_hole_over_the_first_frames_does_not_shift_the_clock(files):
+    data = bytearray(files["a.wmv"])
+    start, stop = inside_a_frame(data, 0) - 101, inside_a_frame(data, 0.3) - 101
+    data[start:stop] = bytes(stop - start)
+    with pytest.raises(BadSource, match=f"missing near byte {start}"):
         count_frames(data)
 
 

@@ -263,3 +263,12 @@ def test_frames_that_share_a_time_still_increase(tmp_path):
     seconds = [frame.seconds for frame in decode_video(str(path))]
     assert seconds == pytest.approx([0, 0.04, 0.04, 0.08], abs=1e-5)
     assert seconds[1] < seconds[2]
+
+
+@both_ways
+def test_a_cut_in_a_fragments_sound(files, read):
+    data = bytearray(files["fragmented.mp4"])
+    data, at = data[: data.rindex(b"mfra") - 4], data.rindex(b"mdat") - 4
+    struct.pack_into(">I", data, at, len(data) - at + 100)  # every picture is there, but not all that follows
+    with pytest.raises(BadSource, match="ends inside a fragment"):
+        read(io.BytesIO(data))

@@ -127,6 +127,8 @@ def test_frame_order():
         ("img_1.jpg img_2.jpg", "flow_x_1.jpg flow_x_2.jpg flow_y_1.jpg cover.jpg"),
         ("v_g01_1.jpg v_g01_2.jpg", "v_g01_flow_x_1.jpg v_g01_flow_x_2.jpg thumb_1.jpg"),
         ("x_1.jpg x_2.jpg", ""),
+        ("0.png 0.05.png 0.1.png 0.15.png 1.png", ""),
+        ("take1.2.png take1.10.png", ""),
         ("12-00-58.jpg 12-00-59.jpg 12-01-00.jpg 12-01-01.jpg", ""),
         ("1_3fa.jpg 2_c0b.jpg 3_e7d.jpg", ""),
     ],
@@ -184,3 +186,17 @@ def test_bad_images_are_named_when_they_are_needed():
         frames[4].rgb()
     with pytest.raises(BadSource, match="no frames"):
         next(decode_images([], fps=1))
+
+
+def test_what_is_transparent_is_grey():
+    pixels = np.zeros((16, 32, 4), np.uint8)
+    pixels[:, :16] = 0, 0, 0, 255
+    pixels[:, 16:] = 255, 0, 0, 0
+    shown = next(decode_images([image(pixels)], fps=1)).rgb()
+    assert shown[8, [4, 28]].tolist() == [[0] * 3, [128] * 3]
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.int32])
+def test_pixels_of_no_fixed_range_are_refused(kind):
+    with pytest.raises(BadSource, match="Frame 1 has 32-bit pixels"):
+        next(decode_images([image(np.ones((8, 8), kind), "TIFF")], fps=1))
