@@ -1,18 +1,15 @@
 """Rows from sources that are numbers already: skeletons and imported features."""
 
 import functools
-import posixpath
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from actionrec.errors import ActionrecError, BadSource, import_extra
-from actionrec.extract import watchdog
+from actionrec.errors import BadSource
+from actionrec.extract.published import read_row
 from actionrec.extract.sources import Source
 from actionrec.media.skeletons import as_skeletons, read_array, read_ntu
 from actionrec.recipe.inputs import Extract, Lmdb, Skeletons
-from actionrec.store import files
 
 NTU_FPS = 30.0
 
@@ -20,7 +17,7 @@ NTU_FPS = 30.0
 def row_reader(source: Source, settings: Extract) -> Callable[[int], np.ndarray | None]:
     """A function from a step to its row, or to None past the end."""
     if isinstance(settings, Lmdb):
-        return functools.partial(_lmdb_row, source, settings)
+        return functools.partial(read_row, source.path, settings.folder)
     array, rows_per_step = _load(source, settings)
 
     def row(step: int) -> np.ndarray | None:
@@ -65,24 +62,3 @@ def _features(array: np.ndarray) -> np.ndarray:
     if not np.isfinite(array).all():
         raise BadSource(f"row {np.argmin(np.isfinite(array).all(axis=1))} holds NaN or infinity")
     return array
-
-
-def _lmdb_row(source: Source, settings: Lmdb, step: int) -> np.ndarray:
-    root, name = posixpath.split(source.path)
-    key = f"{name.removesuffix('.lmdb')}_frame_{step:010d}.jpg"
-    with watchdog.paused():
-        value = _transaction(files.join(root, settings.folder)).get(key.encode())
-    if value is None:
-        raise BadSource(f"the {settings.folder} LMDB has no {key}")
-    return np.frombuffer(value, np.float32)
-
-
-@functools.cache
-def _transaction(folder: str) -> Any:
-    """One read transaction serves every lookup. LMDB also forbids opening a database twice."""
-    lmdb = import_extra("lmdb", extra="lmdb")
-    if files.is_remote(folder) or not files.stat(f"{folder}/data.mdb"):
-        raise ActionrecError(
-            f"There is no local LMDB at {folder}. Put it there, or leave this modality out of model.inputs."
-        )
-    return lmdb.open(folder, readonly=True, lock=False).begin()

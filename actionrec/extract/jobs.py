@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
-from actionrec.errors import ActionrecError, BadSource
+from actionrec.errors import BadSource
 from actionrec.extract import watchdog
 from actionrec.extract.capture import capture
 from actionrec.extract.isolation import isolated
-from actionrec.extract.sources import Source, fetched_ahead, has_changed
+from actionrec.extract.sources import Source, changed, fetched_ahead, has_changed
 from actionrec.recipe.inputs import Extract, Features, Flow, Frames, Network, Objects
 from actionrec.store import catalog
 from actionrec.store.catalog import Known
@@ -173,7 +173,7 @@ def _decode(piece: Piece) -> dict[Table, list[Extracted]]:
 def _check_unchanged(source: Source) -> None:
     with watchdog.paused():
         if source.data is None and has_changed(source):
-            raise ActionrecError(f"{source.path} changed while it was being read. Run the command again.")
+            raise changed(source.path)
 
 
 def _leading(rows: Mapping[int, Row], steps: Iterable[int]) -> list[Row]:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import io
+import os
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -11,8 +12,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, cast
 
-from actionrec.errors import BadSource
+from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract import watchdog
+from actionrec.extract.published import first_rows
 from actionrec.media.frame import Frame
 from actionrec.media.images import decode_images, frame_order
 from actionrec.media.video import decode_video, probe_video
@@ -46,15 +48,18 @@ class Source:
     """How many files it is made of."""
     size: int = 0
     modified_ns: int = 0
+    changed_ns: int = 0
     fps: float | None = None
     """The rate of a source that carries no clock."""
+    probed_seconds: float | None = None
+    """A video's duration, if it is known already."""
     data: bytes | None = field(default=None, repr=False)
     """The content, for a source that arrived as bytes or was fetched ahead. Its path is then only a name."""
 
     @property
     def stamp(self) -> str:
         """Changes whenever the file does."""
-        return f"{self.parts}:{self.size}:{self.modified_ns}"
+        return f"{self.parts}:{self.size}:{self.modified_ns}:{self.changed_ns}"
 
     @property
     def images_seconds(self) -> float | None:
@@ -77,11 +82,13 @@ class Source:
 
     def frames(self, *, start_seconds: float = 0.0, decoder: str = "pyav") -> Iterator[Frame]:
         if self.kind == "images":
-            readers = [functools.partial(_read, file.uri) for file in _images(self.path)]
+            readers = [functools.partial(_read_frame, file) for file in _frames_of(self.path, self.stamp)]
             yield from decode_images(readers, fps=self.fps or IMAGES_FPS, start_seconds=start_seconds)
             return
         with self.open() as file:
-            yield from decode_video(file, start_seconds=start_seconds, decoder=decoder)
+            yield from decode_video(
+                file, start_seconds=start_seconds, decoder=decoder, probed_seconds=self.probed_seconds
+            )
 
     def seconds(self) -> float | None:
         """The duration of a video or a folder of frames. Raises BadSource for a broken video."""
@@ -93,9 +100,10 @@ class Source:
     def content_hash(self) -> str:
         digest = hashlib.sha256()
         if self.kind == "lmdb":
-            # The databases run to tens of GB, so a video's name and their sizes stand for its content.
-            sizes = [file.size for file in _databases(self.path)]
-            digest.update(f"{posixpath.basename(self.path)} {sizes}".encode())
+            # The databases run to tens of GB, so a video's name and first rows stand for its content.
+            digest.update(os.fsencode(posixpath.basename(self.path)))
+            for each in _databases(self.path):
+                digest.update(b"%d " % each.size + first_rows(self.path, posixpath.dirname(each.uri)))
         elif self.kind == "images":
             uris = [file.uri for file in _images(self.path)]
             for start in range(0, len(uris), files.S3_REQUESTS):
@@ -150,9 +158,18 @@ def find_sources(paths: Iterable[str]) -> tuple[dict[str, Source], dict[str, str
 def has_changed(source: Source) -> bool:
     """Whether the file is no longer the one that was found."""
     try:
-        return source.kind != "lmdb" and find_source(source.path).stamp != source.stamp
+        if source.kind == "images":
+            now = _source(source.path, source.kind, _frames_of(source.path, source.stamp))
+        else:
+            now = source if source.kind == "lmdb" else find_source(source.path)
     except BadSource:
         return True
+    # Not `changed_ns`, which a backup or a file browser may touch at any time.
+    return (now.parts, now.size, now.modified_ns) != (source.parts, source.size, source.modified_ns)
+
+
+def changed(path: str) -> ActionrecError:
+    return ActionrecError(f"{path} changed while it was being read. Run the command again.")
 
 
 def fetched_ahead(sources: Iterable[Source]) -> Iterator[Source]:
@@ -195,13 +212,28 @@ def _kind(path: str) -> SourceKind:
 
 
 def _source(path: str, kind: SourceKind, parts: list[files.File]) -> Source:
-    return Source(path, kind, len(parts), sum(f.size for f in parts), max(f.modified_ns for f in parts))
+    modified_ns = max((each.modified_ns for each in parts), default=0)
+    changed_ns = max((each.changed_ns for each in parts), default=0)
+    return Source(path, kind, len(parts), sum(each.size for each in parts), modified_ns, changed_ns)
 
 
 def _images(folder: str) -> list[files.File]:
     with watchdog.paused():
         named = {posixpath.basename(file.uri): file for file in files.list_files(folder, recursive=False)}
     return [named[name] for name in frame_order(list(named))]
+
+
+@functools.lru_cache(1)
+def _frames_of(folder: str, stamp: str) -> list[files.File]:
+    """One listing serves all the pieces of a long folder."""
+    return _images(folder)
+
+
+def _read_frame(file: files.File) -> bytes:
+    with suppress(FileNotFoundError):
+        if len(data := _read(file.uri)) == file.size:
+            return data
+    raise changed(file.uri)
 
 
 def _databases(path: str) -> list[files.File]:

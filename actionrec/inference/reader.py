@@ -66,7 +66,9 @@ class Reader:
 
     def excerpt(self, source: Source, span: Span, *, at: float | None) -> Excerpt:
         check_times(span, at=at)
-        window = self.planner.single(self.extent(source), span, at=at)
+        extent = self.extent(source)
+        window = self.planner.single(extent, span, at=at)
+        source = replace(source, probed_seconds=extent.seconds)
         return Excerpt(source.path, window, list(self.rows(source, [window])))
 
     def rows(self, source: Source, windows: Iterable[Window]) -> Iterator[Captured]:

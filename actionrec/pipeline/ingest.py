@@ -60,6 +60,7 @@ class _Request(NamedTuple):
     @classmethod
     def of(cls, clip: Clip, source: Source, facts: Known) -> "_Request":
         if source.kind == "video" or not clip.fps:
+            source = replace(source, probed_seconds=facts.seconds)
             return cls(clip, source, facts.content, facts.seconds or source.images_seconds)
         source = replace(source, fps=clip.fps)
         return cls(clip, source, f"{facts.content}@{clip.fps!r}", source.images_seconds)

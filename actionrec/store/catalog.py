@@ -10,7 +10,7 @@ from actionrec.store.table import fingerprint, read_json_files
 
 class Known(NamedTuple):
     stamp: str
-    """The size and modification time that the rest holds for."""
+    """The size and times that the rest holds for."""
     content: str
     """The hash of the bytes."""
     seconds: float | None

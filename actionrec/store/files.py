@@ -29,6 +29,8 @@ class File(NamedTuple):
     uri: str
     size: int
     modified_ns: int
+    changed_ns: int = 0
+    """When a local file was last written or renamed. Unlike `modified_ns`, unpacking cannot set it back."""
 
 
 def is_remote(uri: str) -> bool:
@@ -90,7 +92,7 @@ def stat(uri: str) -> File | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         facts = os.stat(uri)
         if S_ISREG(facts.st_mode):
-            return File(uri, facts.st_size, facts.st_mtime_ns)
+            return File(uri, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
     return None
 
 
@@ -125,7 +127,7 @@ def _walk(
                     yield File(entry.path, 0, 0)
                 continue
             if S_ISREG(facts.st_mode):
-                yield File(entry.path, facts.st_size, facts.st_mtime_ns)
+                yield File(entry.path, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
             elif recursive and S_ISDIR(facts.st_mode):
                 yield from _walk(entry.path, above=(*above, real), recursive=True, skip=skip)
 

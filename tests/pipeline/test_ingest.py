@@ -4,11 +4,16 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.pipeline.engine import Engine
 from actionrec.pipeline.generate import write_clips, write_video
+from actionrec.pipeline.ingest import fill_store, read_data
+from actionrec.pipeline.workspace import Workspace
+from actionrec.recipe import load_recipe
+from tests.support import miniatures
 from tests.support.commands import actionrec_json
 
 
@@ -140,3 +145,52 @@ def test_a_link_to_nothing_is_rejected(data):
         (data / folder / "gone.mp4").symlink_to(data / "unmounted")
     rejected = ingest(data, overrides=["data.max_rejected=0.5"])[2]
     assert sorted(rejected) == [f"{data}/jump/gone.mp4", f"{data}/wave/gone.mp4"]
+
+
+def test_files_that_swap_names_do_not_keep_each_others_rows(tmp_path):
+    paths = [tmp_path / f"data/{label}/1.npy" for label in "ab"]
+    for value, path in enumerate(paths):
+        path.parent.mkdir(parents=True)
+        np.save(path, np.full((4, 25, 3), value + 1, np.float32))
+        os.utime(path, (0, 0))  # as some archives unpack them
+
+    def contents():
+        recipe = load_recipe("sttformer-small")
+        with Workspace(tmp_path / "workspace") as space:
+            known = fill_store(space, read_data(tmp_path / "data", recipe), recipe).known
+        return [known[str(path)].content for path in paths]
+
+    before, spare = contents(), paths[0].rename(tmp_path / "spare")
+    paths[1].rename(paths[0])
+    spare.rename(paths[1])
+    assert contents() == before[::-1]
+
+
+def test_renamed_frames_are_stored_again(tmp_path):
+    clip = tmp_path / "data/a/clip"
+    clip.mkdir(parents=True)
+    for n in range(3):
+        Image.new("L", (16, 16), 100 * n).save(clip / f"{n}.png")
+    assert ingest(tmp_path / "data") == (1, 0, {})
+    (clip / "0.png").rename(clip / "3.png")
+    assert ingest(tmp_path / "data") == (1, 0, {})
+
+
+def test_features_that_were_made_again_are_imported_again(tmp_path):
+    lmdb = pytest.importorskip("lmdb")
+    (tmp_path / "data").mkdir()
+    miniatures.rulstm(tmp_path / "data")
+    (tmp_path / "data/another_name").symlink_to("rgb")
+    count = ingest(tmp_path / "data", "rulstm-epic55")[0]
+    size = (tmp_path / "data/rgb/data.mdb").stat().st_size
+    with lmdb.open(str(tmp_path / "data/rgb"), readonly=True) as database, database.begin() as reading:
+        rows = list(reading.cursor())
+    shutil.rmtree(tmp_path / "data/rgb")
+    with (
+        lmdb.open(str(tmp_path / "data/rgb"), map_size=2**26) as database,
+        database.begin(write=True) as writing,
+    ):
+        for key, value in rows:
+            writing.put(key, bytes(len(value)))
+    os.truncate(tmp_path / "data/rgb/data.mdb", size)
+    assert ingest(tmp_path / "data", "rulstm-epic55") == (count, 0, {})
