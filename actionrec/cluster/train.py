@@ -34,7 +34,7 @@ def run_on_workers(job: Job, placement: Placement, report: Report) -> None:
         _work(ray.get(reference), threads=math.ceil(placement.cpus))
 
     resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {})
-    backend = "nccl" if placement.gpu and _has_cuda() else "gloo"
+    backend = "nccl" if placement.gpu and has_cuda() else "gloo"
     checkpoint = Checkpoints(job.folder, every_seconds=0).uri
     system, path = files.locate(f"{job.folder}/ray")
     failures, saved = 0, files.stat(checkpoint)
@@ -67,8 +67,8 @@ def run_on_workers(job: Job, placement: Placement, report: Report) -> None:
                     ) from error
 
 
-def _has_cuda() -> bool:
-    """Whether Ray's GPUs are ones that torch can use. The driver's own machine may have none."""
+def has_cuda() -> bool:
+    """Whether Ray's GPUs are ones that torch can use. It waits for one: the driver may have none."""
 
     @ray.remote(num_cpus=0, num_gpus=1, max_retries=-1)
     def ask() -> bool:

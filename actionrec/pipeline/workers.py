@@ -31,7 +31,7 @@ def run(workspace: Workspace, job: Job, report: Report) -> None:
             run_job(job, report)
         return
     cluster.start()
-    from actionrec.cluster.train import run_on_workers
+    from actionrec.cluster.train import has_cuda, run_on_workers
 
     cluster.quieten()
     placement, nodes = check_workers(workspace, job.recipe.train), cluster.nodes()
@@ -39,4 +39,7 @@ def run(workspace: Workspace, job: Job, report: Report) -> None:
         say(
             f"Waiting for the cluster to have {plural(placement.workers, 'GPU' if placement.gpu else 'CPU')}."
         )
+    if placement.gpu and not any(node.gpus for node in nodes):
+        has_cuda()  # only the first GPU node can say how many cores a worker may have
+        placement = place_workers(job.recipe.train, cluster.nodes(), can_grow=True)
     run_on_workers(job, placement, report)
