@@ -70,6 +70,12 @@ def clean_workspace(
 def _wanted(space: Workspace, backend: "Backend") -> Wanted:
     from actionrec.tracking.usage import recipes_in_use
 
+    for file in files.list_files(space.trackers):
+        if file.uri.endswith(".txt") and (name := files.read_bytes(file.uri).decode()) != backend.name:
+            raise ActionrecError(
+                f"Some runs are in {name}, but MLflow is now {backend.name}. Check MLFLOW_TRACKING_URI. "
+                f"If those runs no longer matter, delete {file.uri}."
+            )
     wanted = Wanted()
     for recipe, running in recipes_in_use(backend):
         wanted.any_weights |= running and bool(recipe.model.start_from)

@@ -74,7 +74,8 @@ def working_in(workspace: Workspace, folder: str, start: Callable[[], Run]) -> I
 
 def _open_run(workspace: Workspace, folder: str, start: Callable[[], Run]) -> Run:
     """The MLflow run that an unfinished `folder` belongs to, or a new one."""
-    marker = f"{folder}/run_id"
+    name, marker = workspace.tracking.name, f"{folder}/run_id"
+    files.write_bytes(f"{workspace.trackers}/{fingerprint(name)}.txt", name.encode(), replace=False)
     if files.stat(marker) and (tracked := Run.reopen(workspace.tracking, files.read_bytes(marker).decode())):
         say(f"Resuming run {tracked.id}.")
         return tracked

@@ -56,6 +56,8 @@ class Workspace:
         """A folder for each unfinished run, with its checkpoint."""
         self.reports = f"{self.root}/reports"
         self.predictions = f"{self.root}/predictions"
+        self.trackers = f"{self.root}/trackers"
+        """A file for each MLflow that has runs of this workspace, holding its name."""
         self._shared: set[str] = set()
         self._exit: ExitStack | None = None
 

@@ -9,9 +9,12 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pydantic import TypeAdapter, ValidationError
+
+from actionrec.recipe.inputs import Extract
 from actionrec.store import catalog, files
 from actionrec.store.files import File
-from actionrec.store.survey import Damage, Survey
+from actionrec.store.survey import Damage, StoredTable, Survey
 from actionrec.store.table import name_of
 
 KEEP_DAYS = 14.0
@@ -88,7 +91,7 @@ def plan_unused(found: Survey, wanted: Wanted, *, keep_days: float) -> tuple[lis
         age = age_days(table.used_ns)
         if table.name in wanted.tables:
             pass
-        elif table.is_newer:
+        elif table.is_newer or _has_newer_extractor(table):
             kept[table.uri] = "a newer actionrec made it"
         elif age < keep_days:
             kept[table.uri] = f"it was used within {keep_days:g} days (--keep-days)"
@@ -108,6 +111,15 @@ def plan_unused(found: Survey, wanted: Wanted, *, keep_days: float) -> tuple[lis
                 reason = "no run, model or remaining table uses them"
                 removals.append(Removal("weights", file.uri, file.size, reason))
     return removals, kept
+
+
+def _has_newer_extractor(table: StoredTable) -> bool:
+    """Then the runs that use the table would seem to name another."""
+    try:
+        settings: Extract = TypeAdapter(Extract).validate_python(table.about.get("settings"))
+    except ValidationError:
+        return bool(table.about)
+    return table.about.get("algorithm_version", 0) > settings.version
 
 
 def remove(removals: Iterable[Removal]) -> list[Removal]:

@@ -46,6 +46,9 @@ class Backend:
         self.place = _shown(given) if given else workspace
         """For messages."""
         self.uri = given or f"sqlite:///{quote(str(database))}"
+        is_own = not given or unquote(given) == f"sqlite:///{database}"
+        self.name = database.name if is_own else self.place
+        """The same wherever the workspace moves."""
         if given and (remote or not database.exists()):
             self.client = _connect(self.uri)
             return

@@ -99,6 +99,19 @@ def test_no_table_goes_when_the_runs_cannot_be_known(workspace, lost, reason):
     assert reason in result["kept"][0]["reason"]
 
 
+def test_no_table_goes_on_the_word_of_another_mlflow(workspace, tmp_path, monkeypatch):
+    other = shutil.copy(workspace / "mlflow.db", tmp_path / "other.db")
+    spare = filled_table(workspace / "store")
+    age(workspace / "store", days=30)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{other}")
+    result = actionrec.inspect(clean=True, workspace=workspace)
+    assert result["removed"] == [] and "Some runs are in mlflow.db" in result["kept"][0]["reason"]
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workspace}/mlflow.db")
+    assert paths(actionrec.inspect(clean=True, workspace=workspace)["removed"]) == [spare.uri]
+
+
 def test_tables_are_named_before_they_go_and_need_consent(tmp_path):
     table = filled_table(tmp_path / "store")
     age(tmp_path, days=30)

@@ -114,6 +114,14 @@ def test_a_table_goes_only_when_unused_and_idle(tmp_path):
     assert set(kept) == {recent.uri, reused.uri, newer.uri}
 
 
+@pytest.mark.parametrize("change", [{"algorithm_version": 99}, {"settings": {"kind": "depth", "fps": 1}}])
+def test_a_table_of_a_newer_extractor_stays(tmp_path, change):
+    about = Path(filled_table(tmp_path).uri, "table.json")
+    about.write_text(json.dumps(json.loads(about.read_text()) | change))
+    age(tmp_path, days=30)
+    assert unused_in(tmp_path) == (set(), {str(about.parent): "a newer actionrec made it"})
+
+
 def test_a_short_grace_waits_for_a_quiet_store(tmp_path):
     reused, filling = filled_table(tmp_path, Frames(fps=1)), filled_table(tmp_path, Frames(fps=2))
     age(tmp_path, days=2)
