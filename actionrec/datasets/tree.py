@@ -60,7 +60,7 @@ class Tree:
         clip_suffixes = media_suffixes()[0]
         found = []
         images: Counter[tuple[str, ...]] = Counter()
-        for parts in self.paths:
+        for parts in filter(all, self.paths):  # Arrow lists an S3 key with // in it, but cannot open it
             stem, suffix = posixpath.splitext(parts[-1])
             if suffix.lower() in clip_suffixes:
                 found.append(Source(self.uri(parts), parts[:-1], stem))

@@ -19,6 +19,7 @@ from actionrec.store.s3 import StorageError
 
 DATA_COLUMN = 3
 KNOWN_SHARDS = 1 << 16
+_FOOTER_READ_BYTES = 1 << 16  # what Arrow reads of a file's end to find its footer
 
 _Key = tuple[str, int | None]
 """A shard, and a block of it or None for its footer."""
@@ -37,14 +38,16 @@ class RemoteShard:
         chunks = (footer.row_group(group).column(DATA_COLUMN) for group in range(footer.num_row_groups))
         extents = [(each.data_page_offset, each.total_compressed_size) for each in chunks]
         self._starts, self._sizes = (array("q", column) for column in zip(*extents, strict=True))
+        tail = min(max(footer.serialized_size + 8, _FOOTER_READ_BYTES), self.object.size)
+        self._footer_blocks = blocks_of(self.object.size - tail, tail)
 
     def open(self) -> pa.NativeFile:
         return pa.PythonFile(RangedFile(self.object.size, self.object.read_at), "r")
 
     def absent(self, groups: Iterable[int]) -> list[int]:
-        """The blocks that these row groups need and the cache lacks."""
+        """The blocks that the cache lacks, of these row groups and of the footer that leads to them."""
         needed = {block for each in groups for block in blocks_of(self._starts[each], self._sizes[each])}
-        return [block for block in needed if not self.object.has(block)]
+        return [block for block in needed.union(self._footer_blocks) if not self.object.has(block)]
 
 
 class Fetcher:

@@ -73,6 +73,7 @@ def retrying(uri: str, request: Callable[[], T]) -> T:
     """Make a request about `uri`, riding out network faults and throttling."""
     global _answered
     from botocore.exceptions import BotoCoreError, ClientError
+    from urllib3.exceptions import HTTPError  # botocore lets a TLS fault in a body through as it is
 
     began, wait = None, 0.1
     while True:
@@ -80,7 +81,7 @@ def retrying(uri: str, request: Callable[[], T]) -> T:
             result = request()
         except StorageError:
             raise
-        except (OSError, BotoCoreError, ClientError) as error:
+        except (OSError, BotoCoreError, ClientError, HTTPError) as error:
             _raise_if_final(uri, error)
             began = began or time.monotonic()
             if time.monotonic() - began >= (PATIENCE_SECONDS if _answered else FIRST_PATIENCE_SECONDS):
@@ -102,6 +103,8 @@ def _raise_if_final(uri: str, error: Exception) -> None:
     if _MISSING.search(text):
         _require_bucket(split(uri)[0])
         raise FileNotFoundError(f"There is no file at {uri}.") from None
+    if "(InvalidObjectState)" in text:
+        raise Denied(f"{uri} is archived, as in Glacier. Restore it.") from None
     if _DENIED.search(text):  # the server's own words may quote the key
         raise Denied(
             f"S3 refused access to {uri}. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or the profile "
@@ -143,7 +146,7 @@ def system(bucket: str) -> fs.FileSystem:
 
 
 def _settings() -> tuple[str | None, ...]:
-    return tuple(map(os.environ.get, SETTINGS))
+    return tuple(map(os.environ.get, (*SETTINGS, "AWS_CA_BUNDLE")))
 
 
 # A client lasts for one process, because connections do not survive a fork, and for one set of keys.
@@ -157,9 +160,10 @@ def _server(settings: object) -> str:
     """The query that sends Arrow where boto3 goes, as a profile may say. On Amazon it finds its own way."""
     meta = _client().meta
     address = urlsplit(meta.endpoint_url)
-    if address.hostname.endswith((".amazonaws.com", ".amazonaws.com.cn")):
-        return ""
-    return "?" + urlencode({"endpoint_override": meta.endpoint_url, "region": meta.region_name})
+    query = {"tls_ca_file_path": bundle} if (bundle := os.environ.get("AWS_CA_BUNDLE")) else {}
+    if not address.hostname.endswith((".amazonaws.com", ".amazonaws.com.cn")):
+        query |= {"endpoint_override": meta.endpoint_url, "region": meta.region_name}
+    return "?" + urlencode(query) if query else ""
 
 
 @functools.lru_cache(1)

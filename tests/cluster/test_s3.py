@@ -1,4 +1,5 @@
 import os
+import shutil
 import threading
 import time
 from concurrent.futures import Future
@@ -139,6 +140,18 @@ def test_rows_are_read_by_range_and_then_from_the_cache(s3, shard):
     fetcher().settle()
     s3.proxy.requests.clear()
     assert rows.take(range(96)) == data
+    assert s3.proxy.requests == []
+
+
+def test_a_footer_that_left_the_cache_is_fetched_ahead_too(s3, shard):
+    rows, data = shard
+    rows.expect([3])
+    fetcher().settle()
+    shutil.rmtree(cache.cache_folder())
+    rows.expect([3])
+    fetcher().settle()
+    s3.proxy.requests.clear()
+    assert rows.take([3]) == [data[3]]
     assert s3.proxy.requests == []
 
 

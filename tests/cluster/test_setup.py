@@ -87,4 +87,5 @@ def test_a_listing_follows_links_but_not_round_a_loop(tmp_path):
     for link, target in links.items():
         (tmp_path / link).symlink_to(tmp_path / target)
     found = files.list_files(str(tmp_path / "data"))
-    assert [file.uri for file in found] == [f"{tmp_path}/data/{name}" for name in ("run/a.mp4", "walk/b.mp4")]
+    expected = {"dangling": 0, "run/a.mp4": 1, "walk/b.mp4": 1}
+    assert {file.uri.removeprefix(f"{tmp_path}/data/"): file.size for file in found} == expected

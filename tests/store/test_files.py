@@ -81,6 +81,7 @@ def test_arrow_is_sent_to_a_profiles_endpoint(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_PROFILE", "own")
+    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
     assert s3._server(s3._settings()) == "?endpoint_override=http%3A%2F%2F127.0.0.1%3A9&region=us-east-1"
 
 
