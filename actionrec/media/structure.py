@@ -69,7 +69,8 @@ def check_transport_end(data: SourceBytes, *, last_byte: int) -> None:
     """Refuse a transport stream that ends inside a packet. Its last frame starts at `last_byte`."""
     near = data.read_at(max(0, last_byte - 1000), 1200)
     sizes = [n for n in _TRANSPORT_PACKET_BYTES if any(set(near[i::n]) == {_SYNC_BYTE} for i in range(n))]
-    if sizes and all(length % size for length in (data.size, data.size - last_byte) for size in sizes):
+    lengths = data.size, data.size - last_byte
+    if all(length % size for length in lengths for size in sizes or _TRANSPORT_PACKET_BYTES):
         raise truncated("it ends in the middle of a transport packet")
 
 
