@@ -157,11 +157,13 @@ def find_sources(paths: Iterable[str]) -> tuple[dict[str, Source], dict[str, str
 
 def has_changed(source: Source) -> bool:
     """Whether the file is no longer the one that was found."""
+    if source.kind == "lmdb":
+        return False
     try:
         if source.kind == "images":
             now = _source(source.path, source.kind, _frames_of(source.path, source.stamp))
         else:
-            now = source if source.kind == "lmdb" else find_source(source.path)
+            now = find_source(source.path)
     except BadSource:
         return True
     # Not `changed_ns`, which a backup or a file browser may touch at any time.
@@ -230,10 +232,10 @@ def _frames_of(folder: str, stamp: str) -> list[files.File]:
 
 
 def _read_frame(file: files.File) -> bytes:
-    with suppress(FileNotFoundError):
-        if len(data := _read(file.uri)) == file.size:
-            return data
-    raise changed(file.uri)
+    data = _read(file.uri)
+    if len(data) != file.size:
+        raise changed(file.uri)
+    return data
 
 
 def _databases(path: str) -> list[files.File]:

@@ -172,3 +172,12 @@ def test_a_name_that_is_not_utf8_is_scored_and_spelt_out(model, folder, tmp_path
     assert "caf\\xe9.mp4" in options["output"].read_text()
     actionrec.predict(folder_of(model), odd, timeline=True, output=tmp_path / "out.png", workspace=tmp_path)
     assert Image.open(tmp_path / "out.png").format == "PNG"
+
+
+def test_a_frame_that_is_a_dead_link_costs_only_its_clip(model, folder, tmp_path):
+    (folder / "frames").mkdir()
+    Image.fromarray(numbered_frame(0)).save(folder / "frames/2.png")
+    (folder / "frames/1.png").symlink_to(tmp_path / "unmounted")
+    answers = actionrec.predict(folder_of(model), folder, workspace=tmp_path)
+    assert [each["label"] for each in answers] == [*LABELS, None]
+    assert "1.png" in answers[-1]["reason"]
