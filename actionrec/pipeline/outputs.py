@@ -68,7 +68,7 @@ def to_csv(answers: Sequence[Answer]) -> bytes:
         # An input with no segments keeps a row, without a label.
         parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
         rows = (_as_row(answer) | part for part in parts)
-        writer.writerows([_as_text(row.get(column)) for column in _CSV_COLUMNS] for row in rows)
+        writer.writerows([_without_formula(row.get(column)) for column in _CSV_COLUMNS] for row in rows)
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
 
 
@@ -83,7 +83,7 @@ def _as_row(answer: Answer) -> Answer:
     return answer | texts | {"score": answer["scores"].get(answer["label"])}
 
 
-def _as_text(value: object) -> object:
+def _without_formula(value: object) -> object:
     """A spreadsheet would run text that looks like a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 

@@ -94,8 +94,10 @@ class Trials:
                 self.end(trial.number, "failed", error=str(error))
                 continue
             run.log_recipe(prepared.card.recipe)
-            epochs = sum(prepared.epochs.values()), self.space.undecided_epochs(prepared.epochs)
-            return Order(trial.number, variant, prepared.card.recipe, self.folder_of(trial), *epochs)
+            epochs, undecided = sum(prepared.epochs.values()), self.space.undecided_epochs(prepared.epochs)
+            return Order(
+                trial.number, variant, prepared.card.recipe, self.folder_of(trial), epochs, undecided
+            )
         return None
 
     def hear(self, number: int, news: News) -> None:
