@@ -6,42 +6,42 @@ The verbs import their libraries when first used, so that importing this package
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from actionrec.environment import own_environment
 from actionrec.errors import ActionrecError
-from actionrec.guest import own_environment
 
 if TYPE_CHECKING:  # for editors
-    from actionrec.media.flow import optical_flow as optical_flow
-    from actionrec.pipeline.demo import demo as demo
-    from actionrec.pipeline.evaluate import evaluate as evaluate
-    from actionrec.pipeline.explain import explain as explain
-    from actionrec.pipeline.ingest import ingest as ingest
-    from actionrec.pipeline.inspect import inspect as inspect
-    from actionrec.pipeline.predict import load as load
-    from actionrec.pipeline.predict import predict as predict
-    from actionrec.pipeline.promote import promote as promote
-    from actionrec.pipeline.promote import rollback as rollback
-    from actionrec.pipeline.recipes import recipes as recipes
-    from actionrec.pipeline.train import train as train
-    from actionrec.pipeline.tune import tune as tune
-    from actionrec.pipeline.ui import ui as ui
-    from actionrec.pipeline.video import read_video as read_video
+    from actionrec.api.demo import demo as demo
+    from actionrec.api.evaluate import evaluate as evaluate
+    from actionrec.api.explain import explain as explain
+    from actionrec.api.ingest import ingest as ingest
+    from actionrec.api.inspect import inspect as inspect
+    from actionrec.api.predict import load as load
+    from actionrec.api.predict import predict as predict
+    from actionrec.api.promote import promote as promote
+    from actionrec.api.promote import rollback as rollback
+    from actionrec.api.read_video import read_video as read_video
+    from actionrec.api.recipes import recipes as recipes
+    from actionrec.api.train import train as train
+    from actionrec.api.tune import tune as tune
+    from actionrec.api.ui import ui as ui
+    from actionrec.media.flow.estimator import optical_flow as optical_flow
 
 _HOMES = {
-    "demo": "pipeline.demo",
-    "ingest": "pipeline.ingest",
-    "train": "pipeline.train",
-    "tune": "pipeline.tune",
-    "evaluate": "pipeline.evaluate",
-    "predict": "pipeline.predict",
-    "load": "pipeline.predict",
-    "explain": "pipeline.explain",
-    "promote": "pipeline.promote",
-    "rollback": "pipeline.promote",
-    "inspect": "pipeline.inspect",
-    "recipes": "pipeline.recipes",
-    "ui": "pipeline.ui",
-    "read_video": "pipeline.video",
-    "optical_flow": "media.flow",
+    "demo": "api.demo",
+    "ingest": "api.ingest",
+    "train": "api.train",
+    "tune": "api.tune",
+    "evaluate": "api.evaluate",
+    "predict": "api.predict",
+    "load": "api.predict",
+    "explain": "api.explain",
+    "promote": "api.promote",
+    "rollback": "api.promote",
+    "inspect": "api.inspect",
+    "recipes": "api.recipes",
+    "ui": "api.ui",
+    "read_video": "api.read_video",
+    "optical_flow": "media.flow.estimator",
 }
 __all__ = ["ActionrecError", *_HOMES]
 

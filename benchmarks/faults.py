@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from actionrec.cluster.session import environment
-from actionrec.store import files
+from actionrec.fs import files
 from benchmarks.scale import write_copies
 from tests.support.processes import Started, command_line, kill
 from tests.support.services import RayCluster, seaweedfs

@@ -19,7 +19,7 @@ import av
 import cv2
 import numpy as np
 
-from actionrec.media.flow import FlowEstimator
+from actionrec.media.flow.estimator import FlowEstimator
 from actionrec.media.flow_codec import decode_flow, encode_flow
 
 Method = Callable[[np.ndarray, np.ndarray], np.ndarray]

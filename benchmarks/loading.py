@@ -21,14 +21,14 @@ import numpy as np
 import torch
 from torchvision.transforms import v2
 
+from actionrec.api.read_video import read_video
 from actionrec.datasets import Clip, Dataset
-from actionrec.media.crops import IMAGENET_MEAN, IMAGENET_STD
-from actionrec.pipeline.ingest import fill_store
-from actionrec.pipeline.video import read_video
-from actionrec.pipeline.workspace import Workspace
+from actionrec.ingestion.fill import fill_store
 from actionrec.recipe import Recipe, load_recipe
+from actionrec.sampling.images import IMAGENET_MEAN, IMAGENET_STD
 from actionrec.training.loader import Loader
 from actionrec.training.samples import Plan
+from actionrec.workspace import Workspace
 
 BATCH, SECONDS = 4, 3
 RECIPES = {"8 spread at 224": "tsn-rgb", "16 in a row at 112": "resnet3d-ucf101"}

@@ -23,11 +23,11 @@ def run_round(data: str, local: str, remote: str, seed: int) -> dict[str, list[f
     """Clips a second of wall time, and of this process's CPU time, for each kind of epoch."""
     import torch
 
-    from actionrec.pipeline.ingest import fill_store, read_data
-    from actionrec.pipeline.workspace import Workspace
+    from actionrec.ingestion.fill import fill_store, read_data
     from actionrec.recipe import load_recipe
     from actionrec.training.loader import Loader
     from actionrec.training.samples import Plan
+    from actionrec.workspace import Workspace
 
     recipe, rates = load_recipe(*RECIPE), defaultdict(list)
     dataset = read_data(data, recipe)

@@ -21,7 +21,7 @@ CLASSES = 100
 
 def write_copies(folder: Path, numbers: Iterable[int], *, seconds: float = 0.5, size: int = 32) -> None:
     """Class folders of one short video. A numbered padding box makes each copy a different file."""
-    from actionrec.pipeline.generate import write_video
+    from actionrec.synthetic.generate import write_video
 
     with tempfile.TemporaryDirectory() as scratch:
         video = write_video(Path(scratch, "clip.mp4"), [("wave", seconds)], seed=0, size=size).read_bytes()
@@ -34,7 +34,7 @@ def write_copies(folder: Path, numbers: Iterable[int], *, seconds: float = 0.5, 
 def run_phase(folder: Path, engine: str) -> None:
     """One ingest, with the driver's own time outside the engine's jobs counted as planning."""
     import actionrec
-    from actionrec.pipeline.engine import Engine
+    from actionrec.cluster.engine import Engine
 
     run, in_jobs = Engine.run, [0.0, 0.0]
 

@@ -107,7 +107,7 @@ def report_speed(model, video, seconds):
 
 
 def main():
-    from actionrec.pipeline.evaluate import test_part  # the GPU benchmark borrows this file, without MLflow
+    from actionrec.runs.evaluating import test_part  # the GPU benchmark borrows this file, without MLflow
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")

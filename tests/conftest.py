@@ -39,7 +39,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
     """Class folders of generated videos: five actions, twelve clips each. Do not change them."""
-    from actionrec.pipeline.generate import write_clips
+    from actionrec.synthetic.generate import write_clips
 
     return write_clips(tmp_path_factory.mktemp("clips"), per_class=12, seed=0)
 

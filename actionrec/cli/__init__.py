@@ -4,7 +4,13 @@ import gc
 import signal
 import sys
 
-from actionrec.cli import choosing, inspecting, making, predicting, using  # noqa: F401  (each adds its commands)
+from actionrec.cli import (
+    evaluating,  # noqa: F401  (each adds its commands)
+    inspecting,  # noqa: F401  (each adds its commands)
+    predicting,  # noqa: F401  (each adds its commands)
+    promoting,  # noqa: F401  (each adds its commands)
+    training,  # noqa: F401  (each adds its commands)
+)
 from actionrec.cli.shared import app
 from actionrec.errors import ActionrecError
 

@@ -71,8 +71,8 @@ def _before_any_command(
 @contextmanager
 def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
     """Send all that libraries and their processes print to the log file. Only our progress gets through."""
-    from actionrec.pipeline.console import console, say
-    from actionrec.pipeline.workspace import Workspace
+    from actionrec.console import console, say
+    from actionrec.workspace import Workspace
 
     with ExitStack() as stack:
         log = stack.enter_context(open(Workspace(workspace, create=create).log_file, "ab"))
@@ -92,7 +92,7 @@ def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
-    from actionrec.store.files import as_text
+    from actionrec.fs.files import as_text
 
     print(json.dumps(result) if as_json else as_text(text))
 
@@ -103,7 +103,7 @@ def short(uri: str) -> str:
 
 
 def describe_scores(metrics: Mapping[str, Any]) -> str:
-    from actionrec.pipeline.console import plural
+    from actionrec.console import plural
 
     text = (
         f"top-1 {metrics['top1']:.1%} "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from importlib import metadata
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files, s3
+from actionrec.fs import files, s3
 
 _SET_THEM = (
     "Ray does not pass them on: set them on every node before `ray start`, or in the pods' environment."

@@ -16,7 +16,7 @@ from actionrec.cluster.placement import Placement
 from actionrec.cluster.rendezvous import torch_config
 from actionrec.cluster.signals import keeping_handlers
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.fs import files
 from actionrec.training.checkpoints import Checkpoints, Record
 from actionrec.training.job import Job, run_job
 from actionrec.training.loop import Report

@@ -23,11 +23,11 @@ from actionrec.cluster.session import Cluster, environment
 from actionrec.cluster.signals import keeping_handlers
 from actionrec.cluster.trials import RUNGS, News, Order, Rung, Searching, find_rungs
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.metrics import summarize
+from actionrec.fs import files
 from actionrec.recipe import Recipe
-from actionrec.store import files
 from actionrec.training.checkpoints import Record
 from actionrec.training.job import Job, run_job
-from actionrec.training.metrics import summarize
 
 SECONDS_BETWEEN_NEWS = 5
 # A multi-worker trial only waits for its workers, but must hold some CPU. Each worker leaves room for it,

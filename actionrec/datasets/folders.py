@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, Split, labels_of
 from actionrec.datasets.text import examples
-from actionrec.datasets.tree import Source, Tree
+from actionrec.datasets.tree import MediaEntry, Tree
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.fs import files
 
 UCF_NAME = re.compile(r"v_(.+_g\d+)_c\d+")
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_NAMES, key=len, reverse=True)))
@@ -20,7 +20,7 @@ def implied_group(stem: str) -> str | None:
     return match[1] if match else None
 
 
-def _loosely_named_splits(sources: list[Source]) -> dict[str, Split]:
+def _loosely_named_splits(sources: list[MediaEntry]) -> dict[str, Split]:
     """Such as `training_set` or `seg_test`: a name like another split's, and a class in common with it."""
     alike: dict[tuple[str, str], dict[str, Split]] = defaultdict(dict)
     for top, inner in {source.folders[:2] for source in sources if len(source.folders) > 1}:
@@ -30,7 +30,7 @@ def _loosely_named_splits(sources: list[Source]) -> dict[str, Split]:
     return {top: each[top] for each in alike.values() if len(set(each.values())) > 1 for top in each}
 
 
-def _split_folders(root: str, sources: list[Source]) -> dict[str, Split]:
+def _split_folders(root: str, sources: list[MediaEntry]) -> dict[str, Split]:
     """The split of each top folder, or nothing if they are classes."""
     tops = {source.folders[0] for source in sources}
     exact = {top: SPLIT_NAMES[top.lower()] for top in tops if top.lower() in SPLIT_NAMES}

@@ -8,8 +8,8 @@ from actionrec.datasets.spreadsheet import read_csv
 from actionrec.datasets.text import examples
 from actionrec.datasets.tree import Tree, media_suffixes
 from actionrec.errors import ActionrecError, unknown_name
+from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
-from actionrec.store import files
 
 FORMATS = ("auto", "csv", "folders", *LAYOUTS)
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from actionrec.datasets.clips import Clip, Dataset, Split, labels_of
-from actionrec.datasets.memory import SplitMemory, digest
+from actionrec.datasets.leaks import Members, find_double_labels, find_leaks, find_units, footage
+from actionrec.datasets.saved_splits import SplitMemory, digest
 from actionrec.datasets.text import examples
-from actionrec.datasets.units import Members, find_double_labels, find_leaks, find_units, footage
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
-from actionrec.store import files
 
 
 @dataclass(slots=True)

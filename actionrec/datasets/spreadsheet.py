@@ -15,7 +15,7 @@ from actionrec.datasets.folders import implied_group
 from actionrec.datasets.numbers import find_decimal_mark, parse_number, parse_seconds
 from actionrec.datasets.text import examples, read_text
 from actionrec.errors import ActionrecError, unknown_name
-from actionrec.store import files
+from actionrec.fs import files
 
 NUMERIC = ("start_seconds", "stop_seconds", "fps")
 COLUMNS = ("path", "label", "group", "split", *NUMERIC)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.fs import files
 
 MAX_BYTES = 2**30  # some ten million rows
 

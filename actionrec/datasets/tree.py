@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.fs import files
 
 ARRAY_SUFFIXES = (".skeleton", ".npy")
 # What systems and file servers leave among the clips, and our own folder. Several hold copies of videos.
@@ -17,7 +17,7 @@ NOT_DATA = {
 }
 
 
-class Source(NamedTuple):
+class MediaEntry(NamedTuple):
     """A video, a skeleton or feature file, or a folder of frames."""
 
     uri: str
@@ -30,8 +30,8 @@ class Source(NamedTuple):
 
 def media_suffixes() -> tuple[set[str], set[str]]:
     """Of files that are clips, and of frames. Imported late, so that reading a CSV loads no decoder."""
-    from actionrec.media.images import IMAGE_SUFFIXES
-    from actionrec.media.video import VIDEO_SUFFIXES
+    from actionrec.media.video.decode import VIDEO_SUFFIXES
+    from actionrec.media.video.images import IMAGE_SUFFIXES
 
     return {*VIDEO_SUFFIXES, *ARRAY_SUFFIXES}, set(IMAGE_SUFFIXES)
 
@@ -54,8 +54,8 @@ class Tree:
         return self._prefix + "/".join(parts) if parts else self.root
 
     @functools.cached_property
-    def sources(self) -> list[Source]:
-        from actionrec.media.images import is_frame
+    def sources(self) -> list[MediaEntry]:
+        from actionrec.media.video.images import is_frame
 
         clip_suffixes = media_suffixes()[0]
         found = []
@@ -63,7 +63,7 @@ class Tree:
         for parts in filter(all, self.paths):  # Arrow lists an S3 key with // in it, but cannot open it
             stem, suffix = posixpath.splitext(parts[-1])
             if suffix.lower() in clip_suffixes:
-                found.append(Source(self.uri(parts), parts[:-1], stem))
+                found.append(MediaEntry(self.uri(parts), parts[:-1], stem))
             elif is_frame(parts[-1]):
                 images[parts[:-1]] += 1
         # Pictures beside or above videos are thumbnails, not frames.
@@ -73,7 +73,7 @@ class Tree:
         for folders, count in images.items():
             if folders not in taken:
                 uri = self.uri(folders)
-                found.append(Source(uri, folders[:-1], posixpath.basename(uri), count))
+                found.append(MediaEntry(uri, folders[:-1], posixpath.basename(uri), count))
         return sorted(found)
 
     def unused(self, used: set[str]) -> list[str]:

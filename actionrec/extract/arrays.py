@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from actionrec.errors import BadSource
-from actionrec.extract.published import read_row
+from actionrec.extract.lmdb_features import read_row
 from actionrec.extract.sources import Source
 from actionrec.media.skeletons import as_skeletons, read_array, read_ntu
 from actionrec.recipe.inputs import Extract, Lmdb, Skeletons

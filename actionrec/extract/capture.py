@@ -11,7 +11,7 @@ from actionrec.extract.pictures import camera_for
 from actionrec.extract.playhead import TOLERANCE_SECONDS, Playhead
 from actionrec.extract.sources import Source
 from actionrec.recipe.inputs import Extract, Flow, Frames
-from actionrec.store.steps import END
+from actionrec.store.step_ranges import END
 from actionrec.store.table import Row
 
 

@@ -13,8 +13,8 @@ from actionrec.extract.capture import capture
 from actionrec.extract.isolation import isolated
 from actionrec.extract.sources import Source, changed, fetched_ahead, has_changed
 from actionrec.recipe.inputs import Extract, Features, Flow, Frames, Network, Objects
-from actionrec.store import catalog
-from actionrec.store.catalog import Known
+from actionrec.store import file_index
+from actionrec.store.file_index import FileFacts
 from actionrec.store.table import Extracted, Row, Table
 
 PIECE_SECONDS = 60
@@ -59,23 +59,23 @@ class Batch:
         self.table.commit(self.extracted, self.rejected)
 
 
-def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, Known]:
+def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, FileFacts]:
     """Hash and probe files, and remember the results."""
     known, unreadable = {}, {}
     for source in fetched_ahead(sources):
         try:
             known[source.path] = isolated(_examine, source, timeout_seconds=timeout_seconds)
         except BadSource as error:
-            known[source.path] = Known(source.stamp, "", None, str(error))
+            known[source.path] = FileFacts(source.stamp, "", None, str(error))
         except (PermissionError, FileNotFoundError) as error:  # not the content's fault, so not remembered
-            unreadable[source.path] = Known(source.stamp, "", None, f"cannot be read: {error}")
-    catalog.remember(store, known)
+            unreadable[source.path] = FileFacts(source.stamp, "", None, f"cannot be read: {error}")
+    file_index.remember(store, known)
     return known | unreadable
 
 
-def _examine(source: Source) -> Known:
+def _examine(source: Source) -> FileFacts:
     seconds = source.seconds() if source.kind == "video" else None
-    return Known(source.stamp, source.content_hash(), seconds, None)
+    return FileFacts(source.stamp, source.content_hash(), seconds, None)
 
 
 def cut_pieces(

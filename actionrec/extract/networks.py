@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError, import_extra
 from actionrec.extract.jobs import Batch
-from actionrec.media.crops import channels_of, normalised, picture_view
+from actionrec.fs import files
 from actionrec.models.backbones import create_encoder
 from actionrec.models.weights import read_checkpoint, serialise
 from actionrec.recipe.inputs import Features, Network, Objects
-from actionrec.store import files
+from actionrec.sampling.images import channels_of, normalised, picture_view
 from actionrec.store.table import Row
 
 # A Hugging Face detector's configuration travels as bytes among its weights, under this name.

@@ -7,7 +7,7 @@ from cachetools import LRUCache, cachedmethod
 
 from actionrec.extract.playhead import TOLERANCE_SECONDS, Playhead
 from actionrec.media.flow_codec import encode_flow
-from actionrec.media.frame import Frame, fit_short_side
+from actionrec.media.video.frame import Frame, fit_short_side
 from actionrec.recipe.inputs import Extract, Features, Flow, Frames, Objects
 from actionrec.store.table import Row
 
@@ -68,7 +68,7 @@ class _FlowCamera:
     lead_seconds = 0.0
 
     def __init__(self, settings: Flow) -> None:
-        from actionrec.media.flow import FlowEstimator  # Numba is slow to import
+        from actionrec.media.flow.estimator import FlowEstimator  # Numba is slow to import
 
         self.settings = settings
         self.estimator = FlowEstimator(settings.method)

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Iterator
 
 from actionrec.extract import watchdog
-from actionrec.media.frame import Frame
+from actionrec.media.video.frame import Frame
 
 # Matroska rounds times to milliseconds, which must not make frame 2 at 30 fps (0.067) late for step 2.
 TOLERANCE_SECONDS = 1e-3

@@ -14,13 +14,13 @@ from typing import BinaryIO, cast
 
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract import watchdog
-from actionrec.extract.published import first_rows
-from actionrec.media.frame import Frame
-from actionrec.media.images import decode_images, frame_order
-from actionrec.media.video import decode_video, probe_video
+from actionrec.extract.lmdb_features import first_rows
+from actionrec.fs import files
+from actionrec.fs.ranged import RangedFile
+from actionrec.media.video.decode import decode_video, probe_video
+from actionrec.media.video.frame import Frame
+from actionrec.media.video.images import decode_images, frame_order
 from actionrec.recipe.inputs import Extract, SourceKind
-from actionrec.store import files
-from actionrec.store.ranged import RangedFile
 
 IMAGES_FPS = 25.0
 """The rate of a folder of frames for which DATA gives none."""

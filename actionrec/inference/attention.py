@@ -12,10 +12,10 @@ from actionrec.inference.model import Model
 from actionrec.inference.reader import Readable
 from actionrec.models.base import ActionModel
 from actionrec.recipe.inputs import Flow, Frames
-from actionrec.sampling.steps import Span
+from actionrec.sampling.timing import Span
 from actionrec.sampling.views import load_steps
 from actionrec.store.rows import MemoryRows
-from actionrec.store.steps import END
+from actionrec.store.step_ranges import END
 
 
 @dataclass(frozen=True)

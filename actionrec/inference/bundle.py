@@ -15,11 +15,11 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from actionrec.datasets.clips import Clip
+from actionrec.fs import files
+from actionrec.fs.formats import check_format
 from actionrec.models.base import Task
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Network
-from actionrec.store import files
-from actionrec.store.table import check_format
 
 FORMAT_VERSION = 1
 WEIGHTS, EXTRACTORS = "weights.safetensors", "extractors"

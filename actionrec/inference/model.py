@@ -20,7 +20,7 @@ from actionrec.inference.windows import Planner, Window
 from actionrec.models.base import probabilities
 from actionrec.models.catalog import build_model
 from actionrec.models.precision import choose_bf16_attention, has_bf16
-from actionrec.sampling.steps import Span
+from actionrec.sampling.timing import Span
 
 
 class Model:

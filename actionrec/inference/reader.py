@@ -17,11 +17,11 @@ from actionrec.extract.capture import capture, count_steps
 from actionrec.extract.isolation import isolated
 from actionrec.extract.jobs import PIECE_SECONDS
 from actionrec.extract.sources import Source, find_source, why_unreadable
+from actionrec.fs import files
 from actionrec.inference.windows import Extent, Planner, Window
 from actionrec.recipe.inputs import Extract
-from actionrec.sampling.steps import Span
+from actionrec.sampling.timing import Span
 from actionrec.sampling.views import why_misshapen
-from actionrec.store import files
 from actionrec.store.table import Row
 
 T = TypeVar("T")

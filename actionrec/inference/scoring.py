@@ -18,7 +18,7 @@ from actionrec.recipe.inputs import Extract, Network
 from actionrec.sampling.batches import collate, to_inputs
 from actionrec.sampling.views import load_steps
 from actionrec.store.rows import MemoryRows
-from actionrec.store.steps import END
+from actionrec.store.step_ranges import END
 from actionrec.store.table import Row
 
 T = TypeVar("T")

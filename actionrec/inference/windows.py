@@ -10,7 +10,7 @@ import numpy as np
 from actionrec.errors import BadSource
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Extract, Input
-from actionrec.sampling.steps import (
+from actionrec.sampling.timing import (
     NO_HISTORY,
     Span,
     choose_steps,
@@ -19,7 +19,7 @@ from actionrec.sampling.steps import (
     why_unusable,
     window_steps,
 )
-from actionrec.store.steps import END
+from actionrec.store.step_ranges import END
 
 # Windows over each moment, by default. More are nearly free when they share their encoded steps.
 OVERLAP, STEPWISE_OVERLAP = 4, 8

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
 from actionrec.models.base import ActionModel, Inputs, Stage, Task
+from actionrec.models.bones import LayoutName, find_parents
 from actionrec.models.compiling import compilable
 from actionrec.models.foreign_weights import load_matching, renamed
-from actionrec.models.layouts import LayoutName, find_parents
 from actionrec.models.positions import sinusoids
 from actionrec.models.sequences import unsuitable_inputs
 from actionrec.recipe.section import Section

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from actionrec.media.crops import PictureView, normalised
 from actionrec.models.base import Inputs
+from actionrec.sampling.images import PictureView, normalised
 from actionrec.sampling.views import View
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from actionrec.media.crops import PictureView, picture_view
 from actionrec.recipe.inputs import Flow, Frames, Input
+from actionrec.sampling.images import PictureView, picture_view
 from actionrec.sampling.skeletons import skeleton_view
-from actionrec.sampling.steps import Span, choose_steps, count_views
+from actionrec.sampling.timing import Span, choose_steps, count_views
 from actionrec.store.rows import Rows
 
 View = dict[str, Any]

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from cachetools import LRUCache
 
-from actionrec.store.cache import CachedObject, blocks_of
-from actionrec.store.files import S3_REQUESTS
-from actionrec.store.ranged import RangedFile
-from actionrec.store.s3 import StorageError
+from actionrec.fs.cache import CachedObject, blocks_of
+from actionrec.fs.files import S3_REQUESTS
+from actionrec.fs.ranged import RangedFile
+from actionrec.fs.s3 import StorageError
 
 DATA_COLUMN = 3
 KNOWN_SHARDS = 1 << 16

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
+from actionrec.fs import files
+from actionrec.fs.files import File
 from actionrec.recipe.inputs import Extract
-from actionrec.store import catalog, files
-from actionrec.store.files import File
+from actionrec.store import file_index
 from actionrec.store.survey import Damage, StoredTable, Survey
 from actionrec.store.table import name_of
 
@@ -139,11 +140,11 @@ def remove(removals: Iterable[Removal]) -> list[Removal]:
 def forget_rejects(found: Survey) -> None:
     """Make the next ingest try every rejected file again. Stored rows stay."""
     for uri, entry in found.sources.items():
-        known = catalog.by_stamp([entry])
+        known = file_index.by_stamp([entry])
         usable = {path: facts for (path, _), facts in known.items() if not facts.reason}
         if len(usable) < len(known):
             if usable:
-                catalog.remember(found.store, usable)
+                file_index.remember(found.store, usable)
             files.delete(uri)
     for table in found.tables:
         for name, entry in table.entries.items():

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.fs import files
+from actionrec.fs.s3 import StorageError
 from actionrec.store.fetcher import DATA_COLUMN, fetcher
-from actionrec.store.s3 import StorageError
-from actionrec.store.steps import END
-from actionrec.store.table import Row, Run, Table
+from actionrec.store.step_ranges import END
+from actionrec.store.table import Row, StepRun, Table
 
 OPEN_SHARDS = 128
 KEPT_ARRAY_GROUPS = 1024
@@ -45,10 +45,10 @@ class MemoryRows:
 
 
 class StoredRows:
-    def __init__(self, table: Table, runs: Iterable[Run]) -> None:
+    def __init__(self, table: Table, runs: Iterable[StepRun]) -> None:
         self.table = table
         self.length = END
-        self.runs: list[Run] = []
+        self.runs: list[StepRun] = []
         for run in runs:
             stop = run.start + run.rows
             if stop < run.stop:

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actionrec.store import catalog, files
-from actionrec.store.catalog import Known
-from actionrec.store.files import File
-from actionrec.store.steps import union
-from actionrec.store.table import FORMAT_VERSION, Index, Run, name_of
+from actionrec.fs import files
+from actionrec.fs.files import File
+from actionrec.store import file_index
+from actionrec.store.file_index import FileFacts
+from actionrec.store.step_ranges import union
+from actionrec.store.table import FORMAT_VERSION, Index, StepRun, name_of
 
 SHARDS_AT_ONCE = 8
 _TABLE_NAME = re.compile(r"[a-z]+-[0-9a-f]{12}")
@@ -94,9 +95,9 @@ class Survey:
         return _within(self.files, f"{self.store}/extractors", ".safetensors")
 
     @cached_property
-    def known(self) -> dict[str, Known]:
+    def known(self) -> dict[str, FileFacts]:
         """What was last found out about each path."""
-        return {path: facts for (path, _), facts in catalog.by_stamp(self.sources.values()).items()}
+        return {path: facts for (path, _), facts in file_index.by_stamp(self.sources.values()).items()}
 
     def rejects(self) -> list[dict[str, Any]]:
         """Each with its `path`, its `reason`, and the `table` that it failed for, if not all."""
@@ -110,7 +111,7 @@ class Survey:
         return [{"path": path, "reason": why, "table": table or None} for path, why, table in sorted(found)]
 
 
-def held_steps(runs: list[Run]) -> list[range]:
+def held_steps(runs: list[StepRun]) -> list[range]:
     return union(range(run.start, run.start + run.rows) for run in runs)
 
 
@@ -136,7 +137,7 @@ def survey(store: str) -> Survey:
                 yield uri, record
 
     records = _within(folders["sources"], f"{store}/sources", ".json")
-    found.sources = dict(read(records, lambda entry: catalog.by_stamp([entry])))
+    found.sources = dict(read(records, lambda entry: file_index.by_stamp([entry])))
     for name in filter(_TABLE_NAME.fullmatch, folders):
         table = StoredTable(f"{store}/{name}", folders[name])
         descriptions = [table.description] if table.description else []

@@ -5,7 +5,6 @@
                                   index/<name>.json        the shard's runs, and sources that failed
 """
 
-import hashlib
 import json
 import posixpath
 import time
@@ -21,8 +20,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
+from actionrec.fs.formats import check_format, fingerprint
 from actionrec.recipe.inputs import Extract
-from actionrec.store import files
 
 FORMAT_VERSION = 1
 # A read fetches whole row groups, so they are about as large as a sample.
@@ -35,17 +35,6 @@ _FLOATS = pa.list_(pa.float32())
 
 Row = Any
 """A step's JPEG bytes or float32 array."""
-
-
-def fingerprint(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def check_format(found: int, *, known: int, what: str) -> None:
-    if found > known:
-        raise ActionrecError(
-            f"{what} has format version {found}, and this actionrec reads up to {known}. Upgrade actionrec."
-        )
 
 
 def parse_json(uri: str, text: bytes) -> Any:
@@ -75,7 +64,7 @@ class Extracted(NamedTuple):
     rows: list[Row]
 
 
-class Run(NamedTuple):
+class StepRun(NamedTuple):
     """Where a source's steps from `start` lie. Fewer `rows` than `stop - start` mean that it ended."""
 
     start: int
@@ -88,7 +77,7 @@ class Run(NamedTuple):
 
 @dataclass
 class Index:
-    runs: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
+    runs: dict[str, list[StepRun]] = field(default_factory=lambda: defaultdict(list))
     """Each source's runs, sorted by `start`. Ingests that ran at once may have left some overlapping."""
     rejected: dict[str, str] = field(default_factory=dict)
     """The reason, for each source that cannot give rows."""
@@ -100,7 +89,7 @@ class Index:
         for shard, entry in entries.items():
             index.rejected.update(entry["rejected"])
             for source, start, stop, rows, first_row, shape in entry["runs"]:
-                index.runs[source].append(Run(start, stop, rows, shard, first_row, tuple(shape)))
+                index.runs[source].append(StepRun(start, stop, rows, shard, first_row, tuple(shape)))
         for runs in index.runs.values():
             runs.sort()
         return index

@@ -15,7 +15,7 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files
+from actionrec.fs import files
 from actionrec.tracking.shortcut import LOCATION
 
 MISSING, EXISTING = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"

@@ -17,12 +17,12 @@ import pyarrow.parquet as pq
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
+from actionrec.evaluation.metrics import Predictions, predictions_table
+from actionrec.fs.files import as_text
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import recipe_fields, recipe_yaml
-from actionrec.store.files import as_text
 from actionrec.tracking.backend import Backend, pages
 from actionrec.training.checkpoints import Record
-from actionrec.training.metrics import Predictions, predictions_table
 
 _PROCESS = "process"
 """A tag that says which process has the run open, as host:pid."""

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from actionrec.store import files
-from actionrec.store.table import check_format
+from actionrec.fs import files
+from actionrec.fs.formats import check_format
 
 FORMAT_VERSION = 1
 MAX_SHARE_OF_TIME = 0.03

@@ -9,17 +9,17 @@ import safetensors.torch
 import torch
 
 from actionrec.errors import ActionrecError, unknown_name
+from actionrec.evaluation.metrics import Predictions
+from actionrec.fs import files
 from actionrec.models.base import ActionModel, Task
 from actionrec.models.catalog import build_model
 from actionrec.models.precision import choose_bf16_attention
 from actionrec.models.weights import serialise
 from actionrec.recipe import Recipe
-from actionrec.store import files
 from actionrec.training.checkpoints import Checkpoints, Progress
 from actionrec.training.feed import Feed
 from actionrec.training.hardware import Hardware
 from actionrec.training.loop import Report, StageLoop
-from actionrec.training.metrics import Predictions
 from actionrec.training.samples import Samples
 from actionrec.training.scoring import predictions_of, score_clips
 from actionrec.training.starting import Start, load_start

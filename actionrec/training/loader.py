@@ -13,11 +13,11 @@ import torch
 from torch.utils import data
 
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.models.base import Inputs
 from actionrec.recipe.inputs import Input
 from actionrec.sampling.batches import collate, to_inputs
 from actionrec.sampling.views import Footage, View
-from actionrec.store import files
 from actionrec.store.rows import StoredRows
 from actionrec.training.ring import Ring
 from actionrec.training.samples import Draw

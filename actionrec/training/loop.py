@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.metrics import summarize
 from actionrec.models.base import ActionModel, Inputs
 from actionrec.models.compiling import compiling
 from actionrec.recipe import Recipe
 from actionrec.training.checkpoints import Checkpoints, Progress, Record
 from actionrec.training.feed import Feed, in_batches
 from actionrec.training.hardware import Hardware
-from actionrec.training.metrics import summarize
 from actionrec.training.optimiser import lr_factor
 from actionrec.training.samples import Draw, Plan, Samples
 from actionrec.training.scoring import predictions_of, score_clips, scoring_batch

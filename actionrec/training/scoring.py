@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from actionrec.datasets.clips import Clip
+from actionrec.evaluation.metrics import Predictions
 from actionrec.models.base import probabilities
 from actionrec.recipe import Recipe
 from actionrec.training.feed import Feed, in_batches
-from actionrec.training.metrics import Predictions
 from actionrec.training.samples import Samples
 
 

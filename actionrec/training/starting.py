@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import torch
 
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.models.base import ActionModel
 from actionrec.models.catalog import build_model
 from actionrec.models.weights import read_checkpoint
 from actionrec.recipe.schema import ModelSettings
-from actionrec.store import files
 
 
 @dataclass(frozen=True)

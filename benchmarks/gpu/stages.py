@@ -12,12 +12,12 @@ from actionrec.datasets import Clip, Dataset
 from actionrec.extract.networks import Extractor, fetch_weights, keep_weights
 from actionrec.inference.bundle import Card, Lineage, write_bundle
 from actionrec.inference.model import Model
-from actionrec.media.flow import optical_flow
+from actionrec.media.flow.estimator import optical_flow
 from actionrec.models.catalog import build_model
 from actionrec.models.weights import serialise
 from actionrec.recipe import load_recipe
 from actionrec.recipe.inputs import Features
-from actionrec.sampling.steps import Span
+from actionrec.sampling.timing import Span
 from actionrec.sampling.views import Footage
 from actionrec.training.checkpoints import Checkpoints, Progress
 from actionrec.training.hardware import Hardware
@@ -46,7 +46,7 @@ def flow(device: torch.device) -> None:
         seconds = steps.best_seconds(functools.partial(optical_flow, frames, device=where), device, repeats=3)
         print(f"  {(len(frames) - 1) / seconds:.0f} pairs/s on {where}: {len(frames)} frames, host to host")
     if on_gpu:
-        from actionrec.media.tvl1_cuda import solve_pairs
+        from actionrec.media.flow.tvl1_cuda import solve_pairs
 
         batch = torch.from_numpy(grey[: torch.cuda.get_device_properties().multi_processor_count + 1]).cuda()
         seconds = steps.best_seconds(lambda: solve_pairs(batch), device, repeats=3)

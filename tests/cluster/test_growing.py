@@ -10,8 +10,8 @@ from tests.support.services import RayCluster
 PLACE = """
 from types import SimpleNamespace
 import actionrec.cluster.train
-from actionrec.pipeline import workers
-from actionrec.pipeline.workspace import Workspace
+from actionrec.runs import workers
+from actionrec.workspace import Workspace
 from actionrec.recipe import load_recipe
 
 actionrec.cluster.train.run_on_workers = lambda job, placement, report: print(list(placement[:2]))

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 from mlflow import MlflowClient
 
-from actionrec.store import files
+from actionrec.fs import files
 from tests.support.processes import Started, command_line, on_private_disk, wait_for
 from tests.support.services import SECRET, RayCluster
 from tests.support.stores import stored_rows

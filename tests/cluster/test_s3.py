@@ -12,9 +12,10 @@ from torch.utils.data import DataLoader
 import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.extract import sources
+from actionrec.fs import cache, files
+from actionrec.fs import s3 as requests
 from actionrec.recipe.inputs import Frames
-from actionrec.store import cache, catalog, files
-from actionrec.store import s3 as requests
+from actionrec.store import file_index
 from actionrec.store.fetcher import fetcher
 from actionrec.store.rows import StoredRows
 from actionrec.store.table import Extracted, Table
@@ -217,7 +218,7 @@ def test_an_interrupted_ingest_blames_no_file_and_gives_the_local_rows(s3, clips
     threading.Thread(target=interrupt, daemon=True).start()
     summary = actionrec.ingest(data, "demo", QUICK, workspace=workspace)
     assert (summary["stored"], summary["rejected"]) == (60, [])
-    assert not any(known.reason for known in catalog.recall(f"{workspace}/store").values())
+    assert not any(known.reason for known in file_index.recall(f"{workspace}/store").values())
     actionrec.ingest(clips, "demo", QUICK, workspace=tmp_path)
     assert stored_rows(workspace) == stored_rows(os.fspath(tmp_path))
 

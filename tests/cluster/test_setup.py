@@ -8,8 +8,8 @@ from actionrec.cluster import reach
 from actionrec.cluster.placement import Placement, place_workers, spared_from_decoding
 from actionrec.cluster.session import Node
 from actionrec.errors import ActionrecError
+from actionrec.fs import cache, files
 from actionrec.recipe.training import Training
-from actionrec.store import cache, files
 from tests.support.processes import free_ports
 
 HEAD, CPU, GPU = Node("head", 0, 0), Node("cpu", 16, 0), Node("gpu", 8, 2)

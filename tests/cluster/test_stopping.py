@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import actionrec
+from actionrec.cluster import engine
 from actionrec.errors import ActionrecError
 from actionrec.extract import jobs
-from actionrec.pipeline import engine, ingest
 from tests.support.bad_decoders import Misbehaving
 from tests.support.processes import Started, command_line, on_private_disk, wait_for
 from tests.support.stores import stored_rows
@@ -34,7 +34,7 @@ def ingest_with(clips, tmp_path, monkeypatch):
         for path, name in zip(sorted(data.iterdir()), names, strict=False):
             path.rename(path.with_stem(name))
         settings = QUICK_RGB | {"ingest.timeout_seconds": timeout_seconds}
-        return ingest.ingest(data.parent, "tsn-rgb", settings, workspace=tmp_path / "workspace")
+        return actionrec.ingest(data.parent, "tsn-rgb", settings, workspace=tmp_path / "workspace")
 
     return run
 

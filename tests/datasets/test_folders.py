@@ -4,8 +4,8 @@ import pytest
 
 from actionrec.datasets import Clip, list_inputs, read_dataset
 from actionrec.errors import ActionrecError
+from actionrec.fs import s3
 from actionrec.recipe.data import DataSettings
-from actionrec.store import s3
 
 
 def make(root, paths):

@@ -10,7 +10,7 @@ from actionrec.extract.sources import find_source
 from actionrec.media.flow_codec import decode_flow
 from actionrec.recipe.inputs import Flow, Frames
 from actionrec.store.rows import StoredRows
-from actionrec.store.steps import END
+from actionrec.store.step_ranges import END
 from actionrec.store.table import Table
 from tests.support.videos import write_video
 

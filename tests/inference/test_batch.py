@@ -11,8 +11,8 @@ from PIL import Image
 import actionrec
 from actionrec.cluster.session import Cluster
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.inference.model import Model
-from actionrec.store import files
 from tests.support.bundles import counter, folder_of, scores_of
 from tests.support.commands import actionrec_command
 from tests.support.services import s3, s3_server  # noqa: F401

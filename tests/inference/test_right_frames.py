@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import simplejpeg
 
-from actionrec.pipeline.ingest import fill_store, read_data
-from actionrec.pipeline.workspace import Workspace
-from actionrec.sampling.steps import clip_steps
+from actionrec.ingestion.fill import fill_store, read_data
+from actionrec.sampling.timing import clip_steps
+from actionrec.workspace import Workspace
 from tests.support.bundles import counter, scores_of
 from tests.support.videos import COUNT, FORMS, numbered_frame, read_number, write_video
 

@@ -11,9 +11,9 @@ from actionrec.inference import reader
 from actionrec.inference.model import Model
 from actionrec.inference.segments import segments_of, smoothed
 from actionrec.inference.windows import Extent, Planner
-from actionrec.pipeline import generate
 from actionrec.recipe import load_recipe
-from actionrec.sampling.steps import Span
+from actionrec.sampling.timing import Span
+from actionrec.synthetic import generate
 from tests.support.bundles import counter, scores_of, untrained
 from tests.support.tiny import QUICK
 from tests.support.videos import numbered_frame, write_video

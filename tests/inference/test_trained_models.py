@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import actionrec
-from actionrec.pipeline import generate
-from actionrec.pipeline.demo import _offline
-from actionrec.pipeline.workspace import Workspace
+from actionrec.api.demo import _offline
 from actionrec.recipe import load_recipe
+from actionrec.synthetic import generate
+from actionrec.workspace import Workspace
 from tests.support.bundles import scores_of
 from tests.support.commands import actionrec_json
 from tests.support.videos import write_video

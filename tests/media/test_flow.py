@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import actionrec
 from actionrec.errors import ActionrecError
-from actionrec.media import tvl1_kernels as kernels
-from actionrec.media.flow import METHODS, FlowEstimator, optical_flow
+from actionrec.media.flow import tvl1_kernels as kernels
+from actionrec.media.flow.estimator import METHODS, FlowEstimator, optical_flow
 from benchmarks.flow import end_point_error, middlebury_pairs, video_pairs, warped
 
 every_method = pytest.mark.parametrize("method", sorted(METHODS))

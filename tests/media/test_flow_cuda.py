@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from actionrec.errors import ActionrecError
-from actionrec.media.flow import optical_flow
+from actionrec.media.flow.estimator import optical_flow
 
 STILL = np.zeros((2, 8, 8), np.uint8)
 
@@ -48,7 +48,7 @@ def test_the_simulated_gpu_gives_the_cpu_flow(tmp_path):
 def test_the_kernel_compiles_for_an_h100(monkeypatch):
     from numba import cuda, float32, int64
 
-    from actionrec.media.tvl1_cuda_kernels import solve_level
+    from actionrec.media.flow.tvl1_cuda_kernels import solve_level
 
     h100 = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: h100)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actionrec.media import scaling
-from actionrec.media.colour import TO_FULL_RANGE
-from actionrec.media.scaling import Levels, scale
+from actionrec.media.video import scaling
+from actionrec.media.video.colour import TO_FULL_RANGE
+from actionrec.media.video.scaling import Levels, scale
 
 sizes = st.tuples(st.integers(1, 150), st.integers(1, 150))
 all_levels = st.sampled_from([Levels(), *TO_FULL_RANGE])

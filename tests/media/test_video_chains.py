@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actionrec.errors import BadSource
-from actionrec.media.video import decode_video, probe_video
+from actionrec.media.video.decode import decode_video, probe_video
 from tests.support.videos import write_video
 
 COUNT = 30

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actionrec.errors import BadSource
-from actionrec.media.video import decode_video, probe_video
+from actionrec.media.video.decode import decode_video, probe_video
 from tests.support.videos import COUNT, numbered_frame, numbered_video, read_number, write_video
 
 CONTAINERS = {
@@ -164,7 +164,7 @@ class Flaky(io.BytesIO):
 @pytest.mark.parametrize("read", [probe_video, decode_all, lambda file: decode_all(file, start_seconds=1)])
 @pytest.mark.parametrize("name", ["plain.mp4", "a.avi", "a.mkv", "a.ts"])
 def test_a_failed_read_is_never_blamed_on_the_video(files, capfd, read, name, monkeypatch):
-    monkeypatch.setattr("actionrec.media.byte_source._BLOCK_BYTES", 2000)
+    monkeypatch.setattr("actionrec.media.video.byte_source._BLOCK_BYTES", 2000)
     sound = Flaky(files[name], failing_read=0)
     read(sound)
     for failing_read in (1, sound.reads // 2, sound.reads):
@@ -177,7 +177,7 @@ def test_a_failed_read_is_never_blamed_on_the_video(files, capfd, read, name, mo
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 def test_a_probe_reads_little_more_than_the_file_twice(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("actionrec.media.byte_source._BLOCK_BYTES", 40_000)
+    monkeypatch.setattr("actionrec.media.video.byte_source._BLOCK_BYTES", 40_000)
     noise = np.random.default_rng(0).integers(0, 256, (100, 48, 48, 3), np.uint8)
     data = write_video(tmp_path / name, noise, lossless=True).read_bytes()
     file = Flaky(data, failing_read=0)

@@ -14,7 +14,7 @@ import simplejpeg
 from av.stream import Disposition
 
 from actionrec.errors import ActionrecError, BadSource
-from actionrec.media.video import VIDEO_SUFFIXES, decode_video, probe_video
+from actionrec.media.video.decode import VIDEO_SUFFIXES, decode_video, probe_video
 from tests.support.videos import (
     COLOURS,
     FORMS,
@@ -102,7 +102,7 @@ def test_a_late_start_skips_the_decoding_before_it(tmp_path, monkeypatch, name, 
     frames = assert_shows(video)
     assert_seeks_match(video.path, frames, [frame.seconds for frame in frames[-40::3]])
 
-    monkeypatch.setattr("actionrec.media.video._from_on_screen", lambda frames, _: frames)
+    monkeypatch.setattr("actionrec.media.video.decode._from_on_screen", lambda frames, _: frames)
     first_decoded = next(decode_video(str(video.path), start_seconds=video.seconds[-1]))
     assert read_number(first_decoded.rgb()) > 150
 

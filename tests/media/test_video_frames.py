@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from actionrec.errors import BadSource
-from actionrec.media.frame import Display, Frame, fit_short_side
-from actionrec.media.images import decode_images, frame_order
-from actionrec.media.video import decode_video
+from actionrec.media.video.decode import decode_video
+from actionrec.media.video.frame import Display, Frame, fit_short_side
+from actionrec.media.video.images import decode_images, frame_order
 from tests.support.videos import SIZE, numbered_frame, read_cells, read_number, write_video
 
 

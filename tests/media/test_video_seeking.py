@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from actionrec.media.video import decode_video, probe_video
+from actionrec.media.video.decode import decode_video, probe_video
 from tests.support.videos import FORMS, numbered_frame, numbered_video, read_number, write_video
 
 
@@ -38,7 +38,7 @@ def test_the_end_of_a_transport_stream_is_reached_without_reading_it_all(tmp_pat
             self.count += size
             return super().read(size)
 
-    monkeypatch.setattr("actionrec.media.byte_source._BLOCK_BYTES", 50_000)
+    monkeypatch.setattr("actionrec.media.video.byte_source._BLOCK_BYTES", 50_000)
     noise = np.random.default_rng(0).integers(256, size=(2000, 48, 48, 3), dtype=np.uint8)
     data = write_video(tmp_path / "a.ts", noise, options={"crf": "0"}).read_bytes()
     file, seconds = Counting(data), probe_video(io.BytesIO(data)).duration_seconds

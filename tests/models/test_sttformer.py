@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file
 
 from actionrec.errors import ActionrecError
-from actionrec.models.layouts import PARENTS, find_parents
+from actionrec.models.bones import PARENTS, find_parents
 from actionrec.models.sttformer import STTFormer
 from tests.support.literal_sttformer import literal_sttformer
 from tests.support.sequence_model_cases import (

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.models.catalog import model_options
-from actionrec.pipeline.recipes import checked_recipe
 from actionrec.recipe import load_recipe
 from actionrec.recipe.loading import builtin_recipes, recipe_yaml
 from actionrec.recipe.training import Range
+from actionrec.resolution import checked_recipe
 
 
 @pytest.mark.parametrize("name", builtin_recipes())

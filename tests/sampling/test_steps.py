@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from actionrec.recipe import load_recipe
 from actionrec.recipe.inputs import Input
-from actionrec.sampling.steps import (
+from actionrec.sampling.timing import (
     NO_HISTORY,
     Span,
     choose_steps,

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from actionrec.errors import ActionrecError
-from actionrec.store import files, s3
+from actionrec.fs import files, s3
 
 
 class Scripted(BaseHTTPRequestHandler):

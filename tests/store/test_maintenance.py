@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.recipe.inputs import Features, Frames
-from actionrec.store import catalog, files
-from actionrec.store.catalog import Known
+from actionrec.store import file_index
+from actionrec.store.file_index import FileFacts
 from actionrec.store.maintenance import (
     Wanted,
     forget_rejects,
@@ -148,8 +149,8 @@ def test_weights_stay_while_anything_may_need_them(tmp_path):
 
 def test_forgetting_rejects_keeps_rows_and_sound_files(tmp_path):
     store, table = str(tmp_path), filled_table(tmp_path, sources="")
-    sound = {f"/{name}.mp4": Known("1", name, 2.0, None) for name in "abc"}
-    catalog.remember(store, sound | {"/text.mp4": Known("1", "", None, "not a video")})
+    sound = {f"/{name}.mp4": FileFacts("1", name, 2.0, None) for name in "abc"}
+    file_index.remember(store, sound | {"/text.mp4": FileFacts("1", "", None, "not a video")})
     table.commit([extracted(table, "a", range(9))], {"b": "it hung"})
     table.commit([], {"c@25.0": "it crashed"})
     assert [tuple(each.values()) for each in survey(store).rejects()] == [
@@ -160,16 +161,16 @@ def test_forgetting_rejects_keeps_rows_and_sound_files(tmp_path):
 
     forget_rejects(survey(store))
     assert survey(store).rejects() == []
-    assert catalog.recall(store) == {(path, "1"): facts for path, facts in sound.items()}
+    assert file_index.recall(store) == {(path, "1"): facts for path, facts in sound.items()}
     assert StoredRows(table, table.read_index().runs["a"]).take([8]) == [row_of(table, "a", 8)]
     table.commit([], {"b": "it hung", "c@25.0": "it crashed"})
     assert len(survey(store).rejects()) == 2
 
 
 def test_a_replaced_file_is_no_longer_a_reject(tmp_path):
-    catalog.remember(str(tmp_path), {"/a.mp4": Known("1", "", None, "not a video")})
+    file_index.remember(str(tmp_path), {"/a.mp4": FileFacts("1", "", None, "not a video")})
     age(tmp_path, days=1)
-    catalog.remember(str(tmp_path), {"/a.mp4": Known("2", "a", 2.0, None)})
+    file_index.remember(str(tmp_path), {"/a.mp4": FileFacts("2", "a", 2.0, None)})
     assert survey(str(tmp_path)).rejects() == []
 
 

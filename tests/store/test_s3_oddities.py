@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 from actionrec.datasets import read_dataset
+from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
-from actionrec.store import files
 
 KEYS = ("clips/a//odd.mp4", "clips/a/cold.mp4", "clips/b/warm.mp4")
 CONTENT = bytes(100_000)
@@ -63,7 +63,7 @@ def server(tmp_path, monkeypatch):
         server.socket, server.faults = context.wrap_socket(server.socket, server_side=True), 0
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
-        monkeypatch.setattr("actionrec.store.s3._answered", False)
+        monkeypatch.setattr("actionrec.fs.s3._answered", False)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

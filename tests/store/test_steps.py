@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actionrec.store.steps import END, difference, ranges_of, union
+from actionrec.store.step_ranges import END, difference, ranges_of, union
 
 ranges = st.lists(st.builds(range, st.integers(0, 40), st.integers(0, 40)), max_size=8)
 

@@ -14,7 +14,7 @@ from actionrec.recipe import load_recipe
 from actionrec.recipe.inputs import Arrays, Flow, Frames
 from actionrec.recipe.loading import builtin_recipes, recipe_yaml
 from actionrec.store.rows import StoredRows
-from actionrec.store.steps import END
+from actionrec.store.step_ranges import END
 from actionrec.store.survey import check_shards, survey
 from actionrec.store.table import FORMAT_VERSION, Table
 from tests.support.tables import entry_of, extracted, filled_table, row_of, shard_of, snapshot

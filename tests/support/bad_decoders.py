@@ -11,7 +11,7 @@ from unittest import mock
 import pyarrow as pa
 
 from actionrec.extract.sources import Source
-from actionrec.store import files
+from actionrec.fs import files
 
 
 class Misbehaving(Source):

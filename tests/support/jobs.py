@@ -7,7 +7,7 @@ from actionrec.datasets import Clip, Dataset
 from actionrec.media.flow_codec import encode_flow
 from actionrec.models.base import InputSpec, Task
 from actionrec.recipe import Recipe, load_recipe
-from actionrec.sampling.steps import Span
+from actionrec.sampling.timing import Span
 from actionrec.sampling.views import Footage
 from actionrec.store.rows import MemoryRows
 from actionrec.training.job import Job

@@ -1,7 +1,7 @@
 import numpy as np
 
 from actionrec.datasets.clips import Clip, Dataset
-from actionrec.training.metrics import Predictions
+from actionrec.evaluation.metrics import Predictions
 
 
 def scored(truth, scores, labels, *, horizons=(), headline=-1, **dataset):

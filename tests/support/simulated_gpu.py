@@ -16,7 +16,7 @@ cuda.jit = lambda launch_bounds=None, **options: simulated_jit(**options)
 cuda.as_cuda_array = torch.Tensor.numpy
 
 if __name__ == "__main__":
-    from actionrec.media import tvl1_cuda
+    from actionrec.media.flow import tvl1_cuda
 
     with mock.patch.object(tvl1_cuda, "THREADS", 4):  # each is a thread of Python's
         flows = {

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actionrec.store import files
+from actionrec.fs import files
 
 
 def stored_rows(workspace):

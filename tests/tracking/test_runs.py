@@ -8,9 +8,9 @@ import mlflow
 import pytest
 
 from actionrec.errors import ActionrecError
-from actionrec.pipeline.workspace import Workspace
 from actionrec.recipe import load_recipe
 from actionrec.tracking.runs import Run, close_abandoned
+from actionrec.workspace import Workspace
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
-from actionrec.pipeline.workspace import Workspace
 from actionrec.tracking import registry
 from actionrec.tracking.shortcut import find_here
+from actionrec.workspace import Workspace
 
 
 def test_the_shortcut_finds_what_the_registry_does(workspace):

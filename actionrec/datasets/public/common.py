@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from actionrec.datasets.clips import Dataset
 from actionrec.datasets.text import examples, read_text
-from actionrec.datasets.tree import Source, Tree
+from actionrec.datasets.tree import MediaEntry, Tree
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.recipe.data import DataSettings
 
@@ -91,7 +91,7 @@ def locate(
     tree: Tree,
     *,
     frames_fps: float,
-    key: Callable[[Source], str] = lambda source: source.stem,
+    key: Callable[[MediaEntry], str] = lambda source: source.stem,
 ) -> Dataset:
     """Replace the names in `listed` with the files in `tree`, leaving out and counting those not there."""
     # Where a clip was also unpacked into frames, the video wins.

@@ -4,7 +4,7 @@ from functools import partial
 
 from actionrec.datasets.clips import Clip, Dataset, Split, labels_of
 from actionrec.datasets.public.common import locate, parse_lines, protocol, require_clips, unique
-from actionrec.datasets.tree import Source, Tree
+from actionrec.datasets.tree import MediaEntry, Tree
 from actionrec.recipe.data import DataSettings
 
 SUBJECTS = ("S1", "S2", "S3", "S4")
@@ -12,7 +12,7 @@ GTEA_FPS = 15
 MIN_FRAMES = 5
 
 
-def _instances(tree: Tree) -> list[Source]:
+def _instances(tree: Tree) -> list[MediaEntry]:
     """The folders S1/<class>/<instance>, apart from the parallel trees of flow images."""
     return [
         source

@@ -7,8 +7,8 @@ from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
 from actionrec.datasets.public.common import locate, parse_table
 from actionrec.datasets.tree import Tree
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
-from actionrec.store import files
 
 COLUMNS = ("label", "youtube_id", "time_start", "time_end", "split")
 LIST_NAME = re.compile(r"(.*[-_])?(train|val|validate|test)\.csv")

@@ -10,8 +10,8 @@ from actionrec.datasets.clips import Clip, Dataset, Split
 from actionrec.datasets.public.common import locate, parse_lines, parse_table, protocol, unique
 from actionrec.datasets.tree import Tree
 from actionrec.errors import ActionrecError
+from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
-from actionrec.store import files
 
 FPS = 30
 SUBSETS = ("tail_verbs", "tail_nouns", "tail_actions", "unseen_participants")

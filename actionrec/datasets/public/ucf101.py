@@ -6,8 +6,8 @@ from functools import partial
 
 from actionrec.datasets.clips import Clip, Dataset, Split
 from actionrec.datasets.folders import implied_group
-from actionrec.datasets.memory import digest
 from actionrec.datasets.public.common import locate, parse_lines, protocol
+from actionrec.datasets.saved_splits import digest
 from actionrec.datasets.tree import Tree
 from actionrec.recipe.data import DataSettings
 

@@ -1,0 +1,1 @@
+"""The verbs, one to a file. None imports another, except the demo."""

@@ -1,0 +1,41 @@
+"""`evaluate`: score a trained model on labelled clips."""
+
+from typing import Any
+
+from actionrec.console import plural, say
+from actionrec.fs import files
+from actionrec.inference.bundle import read_card, read_lineage
+from actionrec.ingestion.fill import read_data
+from actionrec.recipe.loading import Overrides
+from actionrec.runs.evaluating import ingest_for, score, scoring_recipe, test_part
+from actionrec.runs.prepare import note_seen_groups
+from actionrec.runs.results import log_results
+from actionrec.tracking.runs import Run
+from actionrec.workspace import Location, Workspace
+
+
+def evaluate(
+    model: Location, data: Location, overrides: Overrides = (), *, workspace: Location | None = None
+) -> dict[str, Any]:
+    """Score DATA's test split, or all of it if it names no splits.
+
+    Returns `{"top1", "top5", "count", ...}`, with the `run_id` and the `report`.
+    """
+    with Workspace(workspace) as space:
+        uri, bundle = space.find_model(model)
+        recipe = scoring_recipe(read_card(bundle), data, overrides)
+        ingested = ingest_for(space, bundle, recipe, test_part(read_data(data, recipe)))
+        lineage, clips = read_lineage(bundle), ingested.dataset.clips
+        facts = {"Data": files.absolute(data), "Model": uri}
+        if seen := sum(lineage.has_footage(clip, ingested.known[clip.path].content) for clip in clips):
+            facts["Seen in training"] = f"{seen:,} of {plural(len(clips), 'clip')}"
+            say(f"The model has seen {facts['Seen in training']} in training, so these figures flatter it.")
+        else:
+            note_seen_groups(uri, lineage, clips)
+        with Run.start(space.tracking, recipe.name, name="evaluate") as tracked:
+            tracked.set_tags({"model": uri, "data": facts["Data"], "seen_clips": seen})
+            predictions = score(space, bundle, ingested)
+            metrics, report = log_results(
+                space, tracked, predictions, recipe, split="test", facts=facts, history=[]
+            )
+    return metrics | {"seen_in_training": seen, "run_id": tracked.id, "report": report}

@@ -1,0 +1,128 @@
+"""`promote` and `rollback`: move the `champion` alias, and keep each decision with its evidence."""
+
+import json
+import textwrap
+from typing import Any
+
+from actionrec.errors import ActionrecError
+from actionrec.fs import files
+from actionrec.tracking import champions, registry
+from actionrec.tracking.backend import Backend
+from actionrec.tracking.registry import CHALLENGER, Version
+from actionrec.tracking.runs import Run
+from actionrec.workspace import Location, Workspace
+
+MAX_CLASS_DROP = 0.3
+_TAG_LENGTH = 2000
+
+
+def promote(
+    name: str,
+    version: int | None = None,
+    data: Location | None = None,
+    force: bool = False,
+    *,
+    min_accuracy: float | None = None,
+    max_class_drop: float = MAX_CLASS_DROP,
+    workspace: Location | None = None,
+) -> dict[str, Any]:
+    """Make `version`, by default the challenger, the champion if it passes the gate or is forced.
+
+    The two are compared on `data`, by default the challenger's test split. `min_accuracy` is by default
+    just above the share of the commonest class. Returns `{"promoted", "version", "reason", ...}`.
+    """
+    from actionrec.promotion.comparison import Comparison  # it imports torch, which a rollback can do without
+
+    for option, limit in (("min_accuracy", min_accuracy), ("max_class_drop", max_class_drop)):
+        if limit is not None and not 0 <= limit <= 1:
+            raise ActionrecError(f"{option} is a share from 0 to 1, such as 0.8, but got {limit}.")
+    with Workspace(workspace, create=False) as space:
+        backend = space.tracking
+        space.check_writable()
+        newest = f"@{CHALLENGER}" if CHALLENGER in registry.aliases(backend, _bare(name)) else "/latest"
+        challenger = registry.find_version(backend, name + (newest if version is None else f"/{version}"))
+        champion = champions.find_champion(backend, name)
+        models = {"challenger": challenger} | ({"champion": champion} if champion else {})
+        with Run.start(backend, name, name=f"promote version {challenger.number}") as tracked:
+            tracked.set_tags({role: each.uri for role, each in models.items()})
+            tracked.set_tags({"data": files.absolute(data) if data else "the challenger's test split"})
+            passed, reason, evidence = False, f"Version {challenger.number} is the champion already.", {}
+            if challenger != champion:
+                contest = Comparison(space, models, data)
+                verdict, predictions = contest.hold(min_accuracy=min_accuracy, max_class_drop=max_class_drop)
+                passed, reason, evidence = verdict.passed, verdict.reason, verdict.evidence
+                for role, each in predictions.items():
+                    tracked.log_predictions(f"{role}_predictions.parquet", each)
+                tracked.log_metrics(_figures(evidence))
+            if champions.find_champion(backend, name) != champion:
+                passed, reason = False, "The champion changed during the comparison. Run it again."
+            forced = force and challenger != champion
+            if forced:
+                reason = f"Forced, and it would have {'passed' if passed else 'been refused'}. {reason}"
+            result = {
+                "promoted": passed or forced,
+                "version": challenger.number,
+                "reason": reason,
+                "forced": forced,
+                "previous_champion": champion.number if champion else None,
+                "run_id": tracked.id,
+                "evidence": evidence,
+            }
+            decision = "forced" if forced else "promoted" if passed else "refused"
+            # The record comes first, so that no champion is ever without one.
+            _record(tracked, decision, result, about=None if challenger == champion else challenger)
+            if result["promoted"]:
+                champions.crown(backend, challenger)
+    return result
+
+
+def rollback(name: str, *, workspace: Location | None = None) -> dict[str, Any]:
+    """Restore the previous champion. Returns `{"version", "previous_champion", "reason", "run_id"}`."""
+    with Workspace(workspace, create=False) as space:
+        return _roll_back(space.tracking, _bare(name))
+
+
+def _roll_back(backend: Backend, name: str) -> dict[str, Any]:
+    champion = champions.find_champion(backend, name)
+    if champion is None:
+        raise ActionrecError(f"{name} has no champion to roll back. `actionrec promote {name}` makes one.")
+    if not (earlier := champions.earlier_champions(backend, name)):
+        raise ActionrecError(
+            f"{name} has no champion before version {champion.number}. "
+            f"To choose another, run `actionrec promote {name} --version N`."
+        )
+    restored = Version(name, earlier[-1])
+    with Run.start(backend, name, name=f"roll back to version {restored.number}") as tracked:
+        result = {
+            "version": restored.number,
+            "previous_champion": champion.number,
+            "reason": f"Version {restored.number} is the champion again, replacing {champion.number}.",
+            "run_id": tracked.id,
+        }
+        _record(tracked, "rolled back", result, about=champion)
+        champions.restore_previous(backend, name)
+    return result
+
+
+def _bare(name: str) -> str:
+    if any(mark in name for mark in "/@:"):
+        raise ActionrecError(f"Expected a model's bare name, but got {name!r}. A version goes in --version.")
+    return name
+
+
+def _figures(evidence: dict[str, Any]) -> dict[str, float]:
+    figures = {name: value for name, value in evidence.items() if isinstance(value, int | float)}
+    if found := evidence.get("comparison"):
+        figures |= {name: found[name] for name in ("challenger_top1", "champion_top1", "difference")}
+        figures["difference_low"], figures["difference_high"] = found["difference_interval"]
+    return figures
+
+
+def _record(tracked: Run, decision: str, result: dict[str, Any], *, about: Version | None) -> None:
+    reason = result["reason"][:_TAG_LENGTH]
+    tracked.log_file("decision.json", json.dumps({"decision": decision} | result, indent=2).encode())
+    tracked.set_tags({"decision": decision, "reason": reason})
+    tracked.describe(textwrap.fill(reason, 100))
+    if about:
+        tags = {"decision": decision, "decision_reason": reason, "decision_run": tracked.id}
+        champions.tag_version(tracked.backend, about, tags)

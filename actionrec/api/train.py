@@ -1,0 +1,40 @@
+"""`train`: ingest, train, test, and register a version."""
+
+from typing import Any
+
+from actionrec.fs import files
+from actionrec.ingestion.fill import read_data
+from actionrec.recipe import Recipe
+from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName
+from actionrec.resolution import checked_recipe
+from actionrec.runs.prepare import prepare
+from actionrec.runs.training import describe_run, fit, publish, working_in
+from actionrec.runs.workers import check_workers
+from actionrec.tracking.runs import Run
+from actionrec.workspace import Location, Workspace
+
+
+def train(
+    data: Location,
+    recipe: RecipeName | Recipe = DEFAULT_RECIPE,
+    overrides: Overrides = (),
+    *,
+    workspace: Location | None = None,
+) -> dict[str, Any]:
+    """Returns `{"run_id", "model", "test": {"top1", "top5", "count", ...}, "report"}`.
+
+    Called again after an interruption, with the same recipe and data, it resumes.
+    """
+    loaded = checked_recipe(recipe, overrides)
+    dataset = read_data(data, loaded)
+    with Workspace(workspace) as space:
+        check_workers(space, loaded.train)
+        backend = space.tracking  # refuses a wrong address before any work is done
+        prepared = prepare(space, dataset, loaded)
+        folder = f"{space.runs}/{prepared.fingerprint}"
+        with working_in(space, folder, lambda: Run.start(backend, loaded.name, name="train")) as tracked:
+            describe_run(tracked, prepared, data=files.absolute(data))
+            job = prepared.job(folder, score=["test"] if prepared.splits["test"] else ["val"])
+            history = fit(space, job, tracked, prepared)
+            result = publish(space, tracked, prepared, job, history, data=files.absolute(data))
+    return result

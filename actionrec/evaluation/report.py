@@ -1,0 +1,158 @@
+"""An evaluation as one HTML page that needs no network and runs no script."""
+
+import base64
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from actionrec.datasets.clips import Clip
+from actionrec.evaluation import metrics
+from actionrec.evaluation.charts import Chart, line_chart
+from actionrec.evaluation.metrics import Predictions, Result
+
+MATRIX_CLASSES = 20
+CONFUSED_PAIRS = 10
+MISTAKES = 12
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+
+Pairs = Counter[tuple[str, str | None]]
+"""Clips by (true class, predicted class or None)."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    clip: Clip
+    predicted: str
+    confidence: float
+    true_probability: float | None
+    """None if the model lacks the clip's class."""
+    frames: list[str]
+    """JPEG files in base 64."""
+
+
+def render_report(
+    predictions: Predictions,
+    *,
+    title: str,
+    facts: dict[str, str],
+    curves: list[dict[str, Any]],
+    pictures: Callable[[Clip], list[bytes]],
+    warning: str | None = None,
+) -> str:
+    """Return the page, to be saved as UTF-8.
+
+    `curves` has an entry per epoch, in order: `stage`, `train_loss`, `train_top1` and, where there was
+    validation, `val_loss` and `val_top1`. `pictures` gives a few JPEG frames of a clip, or none, and is
+    called only for the mistakes that are shown.
+    """
+    classes = metrics.per_class(predictions)
+    sizes = {result.name: result.count for result in classes}
+    labels = (clip.label for clip in predictions.dataset.clips)
+    pairs: Pairs = Counter(zip(labels, predictions.predicted, strict=True))
+    confusions = [(true, guess, n) for (true, guess), n in pairs.most_common() if guess not in (true, None)]
+    return TEMPLATES.get_template("report.html.jinja").render(
+        title=title,
+        facts=facts,
+        warning=warning,
+        predictions=predictions,
+        summary=metrics.summarize(predictions),
+        unknown=int((predictions.truth < 0).sum()),
+        unscored=predictions.predicted.count(None),
+        horizon_charts=_horizon_charts(predictions),
+        learning_charts=_learning_charts(curves),
+        classes=_worst_first(classes),
+        groups=_worst_first(metrics.per_group(predictions)),
+        subsets=_worst_first(metrics.per_subset(predictions)),
+        sizes=sizes,
+        pairs=pairs,
+        matrix=_matrix_classes(predictions, confusions, sizes),
+        confusions=confusions[:CONFUSED_PAIRS],
+        mistakes=_worst_mistakes(predictions, pictures),
+    )
+
+
+def _worst_first(results: list[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: (result.top1, -result.count))
+
+
+def _matrix_classes(
+    predictions: Predictions, confusions: list[tuple[str, str, int]], sizes: dict[str, int]
+) -> list[str]:
+    """Every class if the matrix stays readable, or else those of the commonest confusions, side by side."""
+    every = list(dict.fromkeys([*predictions.dataset.labels, *sizes]))
+    if len(every) <= MATRIX_CLASSES:
+        return every
+    confused = [name for true, guess, _ in confusions for name in (true, guess)]
+    return list(dict.fromkeys([*confused, *sizes]))[:MATRIX_CLASSES]
+
+
+def _worst_mistakes(predictions: Predictions, pictures: Callable[[Clip], list[bytes]]) -> list[Mistake]:
+    """The most confident wrong answers, taking each kind of confusion in turn so that none fills the page."""
+    dataset, truth, guesses = predictions.dataset, predictions.truth, predictions.guesses[:, 0]
+    scores = predictions.scores[:, predictions.headline]
+    wrong = np.flatnonzero(~predictions.correct & (guesses >= 0))
+    seen: Counter[tuple[str, int]] = Counter()
+    turns = {}
+    for i in wrong[np.argsort(-scores[wrong, guesses[wrong]], kind="stable")].tolist():
+        kind = dataset.clips[i].label, guesses[i]
+        seen[kind] += 1
+        turns[i] = seen[kind]
+    mistakes = [
+        Mistake(
+            dataset.clips[i],
+            predicted=dataset.labels[guesses[i]],
+            confidence=float(scores[i, guesses[i]]),
+            true_probability=float(scores[i, truth[i]]) if truth[i] >= 0 else None,
+            frames=[base64.b64encode(jpeg).decode() for jpeg in pictures(dataset.clips[i])],
+        )
+        for i in sorted(turns, key=turns.__getitem__)[:MISTAKES]
+    ]
+    return sorted(mistakes, key=lambda mistake: -mistake.confidence)
+
+
+def _horizon_charts(predictions: Predictions) -> list[Chart]:
+    if not predictions.horizons_seconds:
+        return []
+    found = predictions.by_horizon
+    kinds = {"Action": "", "Verb": "verb_", "Noun": "noun_"}
+    return [
+        line_chart(
+            f"Top-{k} accuracy",
+            {name: found[f"{kind}top{k}"].tolist() for name, kind in kinds.items() if f"{kind}top1" in found},
+            x_title="Seconds before the action",
+            x_labels=[f"{seconds:.3g}" for seconds in predictions.horizons_seconds],
+            percent=True,
+        )
+        for k in (1, 5)
+        if k == 1 or k < len(predictions.dataset.labels)
+    ]
+
+
+def _learning_charts(curves: list[dict[str, Any]]) -> list[Chart]:
+    if not curves:
+        return []
+    splits = {"Training": "train", "Validation": "val"}
+    return [
+        line_chart(
+            title,
+            {name: [epoch.get(f"{split}_{metric}") for epoch in curves] for name, split in splits.items()},
+            x_title="Epoch",
+            x_labels=[str(i + 1) for i in range(len(curves))],  # counted through all stages
+            percent=metric == "top1",
+            stages=[str(epoch["stage"]) for epoch in curves],
+        )
+        for title, metric in (("Loss", "loss"), ("Top-1 accuracy", "top1"))
+    ]

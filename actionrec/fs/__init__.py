@@ -1,0 +1,1 @@
+"""One file system over local disks and S3."""

@@ -1,0 +1,1 @@
+"""Filling the store with the rows that a recipe needs."""

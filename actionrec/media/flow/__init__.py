@@ -1,0 +1,1 @@
+"""Estimating optical flow."""

@@ -1,0 +1,1 @@
+"""Decoding videos and folders of frames."""

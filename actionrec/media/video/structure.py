@@ -1,0 +1,97 @@
+"""What a container's own byte counts say about missing data.
+
+FFmpeg passes over holes and early ends in silence, and the durations and frame counts in headers
+are too often wrong to accuse a file on their own.
+"""
+
+from actionrec.errors import BadSource
+from actionrec.media.video.byte_source import SourceBytes
+
+_FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+_EBML, _SEGMENT, _CLUSTER, _BLOCK_GROUP, _SIMPLE_BLOCK = 0x1A45DFA3, 0x18538067, 0x1F43B675, 0xA0, 0xA3
+_TRANSPORT_PACKET_BYTES, _SYNC_BYTE = (188, 192, 204), 0x47
+
+
+def truncated(detail: str) -> BadSource:
+    return BadSource(f"The file is truncated: {detail}. Copy or export it again.")
+
+
+def damaged(detail: str) -> BadSource:
+    return BadSource(f"The video is damaged: {detail}. Copy or export it again.")
+
+
+def why_unreadable(data: SourceBytes) -> BadSource:
+    """Name the cause for a file that FFmpeg would not open."""
+    head = data.read_at(0, 512)
+    if not head:
+        return BadSource("The file is empty (0 bytes). Copy or export it again.")
+    if head[4:8] in _FIRST_MP4_BOXES:
+        return truncated("its MP4 index (the moov box) is missing or incomplete")
+    if head[8:12] == b"AVI " or int.from_bytes(head[:4]) == _EBML:
+        return truncated("its header is incomplete or damaged")
+    what = "text" if all(byte >= 32 or byte in b"\t\n\r" for byte in head) else "something else"
+    return BadSource(
+        f"The file is not a video: it holds {what}. "
+        "Expected a self-contained MP4, MOV, AVI, MKV, WebM, MPEG, FLV, WMV, Ogg or GIF file."
+    )
+
+
+def check_mp4_index(data: SourceBytes) -> None:
+    """Refuse a file that ends inside a fragment or a box that lists frames, or has a hole between them."""
+    position, is_fragmented = 0, False
+    while len(head := data.read_at(position, 16)) >= 8:
+        size = int.from_bytes(head[:4])
+        size = int.from_bytes(head[8:]) if size == 1 else size
+        is_fragmented |= head[4:8] == b"moof"
+        if is_fragmented and not any(head[4:8]):
+            raise damaged(f"frames are missing after byte {position}")
+        if size < 8:
+            return
+        position += size
+        if position > data.size and head[4:8] in (b"moov", b"moof"):
+            raise truncated("it ends inside its MP4 index")
+        if position > data.size and head[4:8] == b"mdat" and is_fragmented:
+            raise truncated("it ends inside a fragment")
+
+
+def avi_is_short(data: SourceBytes) -> bool:
+    """Whether the RIFF chunks promise more bytes than there are."""
+    position = 0
+    while (head := data.read_at(position, 8))[:4] == b"RIFF":
+        size = int.from_bytes(head[4:], "little")
+        if size == 0xFFFFFFFF:  # written to a pipe, so never filled in
+            return False
+        position += 8 + size
+    return position > data.size
+
+
+def check_transport_end(data: SourceBytes, *, last_byte: int) -> None:
+    """Refuse a transport stream that ends inside a packet. Its last frame starts at `last_byte`."""
+    near = data.read_at(max(0, last_byte - 1000), 1200)
+    sizes = [n for n in _TRANSPORT_PACKET_BYTES if any(set(near[i::n]) == {_SYNC_BYTE} for i in range(n))]
+    lengths = data.size, data.size - last_byte
+    if all(length % size for length in lengths for size in sizes or _TRANSPORT_PACKET_BYTES):
+        raise truncated("it ends in the middle of a transport packet")
+
+
+def check_matroska(data: SourceBytes, *, from_byte: int) -> bool:
+    """Walk the elements that follow `from_byte`. Return whether more bytes were promised than there are."""
+    position, stop = 0, None
+    while position < min(data.size, stop or data.size):
+        # An identifier, then a size. In each, the leading zero bits count the bytes that follow.
+        head = data.read_at(position, 12).ljust(12, b"\x80")
+        id_bytes = 9 - head[0].bit_length()
+        size_bytes = 9 - head[id_bytes].bit_length()
+        if id_bytes > 4 or size_bytes > 8:
+            raise damaged(f"frames are missing after byte {position}")
+        element = int.from_bytes(head[:id_bytes])
+        unknown = (1 << 7 * size_bytes) - 1
+        size = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
+        position += id_bytes + size_bytes
+        if element == _SEGMENT:
+            stop = None if size in (0, unknown) else position + size
+        elif element != _CLUSTER or (size != unknown and position + size <= from_byte):
+            position += size
+            if position > data.size and element in (_BLOCK_GROUP, _SIMPLE_BLOCK):
+                raise truncated("it ends in the middle of a frame")
+    return stop is not None and stop > data.size

@@ -1,0 +1,97 @@
+"""Predictions as files: JSON lines, CSV, Parquet and pictures."""
+
+import csv
+import io
+import json
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actionrec.errors import ActionrecError
+from actionrec.fs import files
+from actionrec.workspace import Location, why_unwritable
+
+Answer = dict[str, Any]
+
+MOST_DRAWN = 20
+_TIMES = [("start_seconds", pa.float64()), ("stop_seconds", pa.float64())]
+_SEGMENT = pa.struct([*_TIMES, ("label", pa.string()), ("score", pa.float64())])
+SCHEMA = pa.schema(
+    [
+        ("path", pa.string()),
+        *_SEGMENT,
+        ("scores", pa.map_(pa.string(), pa.float64())),
+        ("window_seconds", pa.float64()),
+        ("stride_seconds", pa.float64()),
+        ("segments", pa.list_(_SEGMENT)),
+        ("reason", pa.string()),
+    ]
+)
+_CSV_COLUMNS = ("path", *_SEGMENT.names, "reason")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def checked_output(
+    output: Location, suffixes: Collection[str], *, inputs: Collection[str]
+) -> tuple[str, str]:
+    """The output's URI and suffix. Called before the work, so that a mistake costs nothing."""
+    uri = files.absolute(output)
+    suffix = posixpath.splitext(uri)[1].lower()
+    if suffix not in suffixes or files.is_folder(uri):
+        raise ActionrecError(f"The output must be a file ending in {', '.join(suffixes)}, but got {output}.")
+    if uri in inputs:
+        raise ActionrecError(f"The output {output} would overwrite an input. Choose another name.")
+    if blocker := why_unwritable(posixpath.dirname(uri)):
+        raise ActionrecError(f"The output {output} cannot be written, because {blocker}. Choose another.")
+    return uri, suffix
+
+
+def to_parquet(answers: Sequence[Answer], schema: pa.Schema = SCHEMA) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist([_as_row(answer) for answer in answers], schema), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def to_json_lines(answers: Sequence[Answer]) -> bytes:
+    return "".join(json.dumps(answer) + "\n" for answer in answers).encode()
+
+
+def to_csv(answers: Sequence[Answer]) -> bytes:
+    """A row for each input, or for each segment of a timeline."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_CSV_COLUMNS)
+    for answer in answers:
+        # An input with no segments keeps a row, without a label.
+        parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
+        rows = (_as_row(answer) | part for part in parts)
+        writer.writerows([_without_formula(row.get(column)) for column in _CSV_COLUMNS] for row in rows)
+    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
+
+
+def to_picture(answers: Sequence[Answer]) -> bytes:
+    from actionrec.outputs.drawing import timeline_picture
+
+    return timeline_picture([answer for answer in answers if "segments" in answer])
+
+
+def _as_row(answer: Answer) -> Answer:
+    texts = {name: files.as_text(answer[name]) for name in ("path", "reason") if name in answer}
+    return answer | texts | {"score": answer["scores"].get(answer["label"])}
+
+
+def _without_formula(value: object) -> object:
+    """A spreadsheet would run text that looks like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+
+
+WRITERS: Mapping[str, Callable[[Sequence[Answer]], bytes]] = {
+    ".csv": to_csv,
+    ".json": lambda answers: json.dumps(answers, indent=2).encode(),
+    ".jsonl": to_json_lines,
+    ".parquet": to_parquet,
+    ".png": to_picture,
+}

@@ -1,0 +1,1 @@
+"""The steps that verbs share: preparing a job, running it, and recording its results."""

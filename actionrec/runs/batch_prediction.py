@@ -1,0 +1,169 @@
+"""Prediction on many inputs. Each job leaves a Parquet part in the workspace, so a rerun skips it."""
+
+import functools
+import hashlib
+import tempfile
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actionrec.cluster.engine import Engine
+from actionrec.console import plural, say
+from actionrec.datasets import Clip
+from actionrec.errors import BadSource
+from actionrec.extract.sources import Source, find_sources
+from actionrec.fs import files
+from actionrec.inference.bundle import WEIGHTS
+from actionrec.inference.model import Model
+from actionrec.inference.reader import Excerpt, Reader
+from actionrec.inference.segments import TimelineOptions
+from actionrec.outputs.writers import SCHEMA, Answer, to_parquet
+from actionrec.recipe.schema import IngestSettings
+from actionrec.sampling.timing import Span
+from actionrec.workspace import Workspace
+
+VERSION = 1
+"""Raise this when the same model and options come to give other answers."""
+_PART_SCHEMA = SCHEMA.append(pa.field("key", pa.string()))
+_UNUSABLE = (BadSource, PermissionError, FileNotFoundError)
+
+
+@dataclass(frozen=True)
+class Item:
+    clip: Clip
+    source: Source
+
+    @property
+    def span(self) -> Span:
+        return Span(self.clip.start_seconds, self.clip.stop_seconds)
+
+    @property
+    def key(self) -> str:
+        return _digest(self.source.path, self.source.stamp, *self.span, self.clip.fps)
+
+
+Read = tuple[Item, Excerpt | Exception | None]
+"""An item after decoding. A timeline has no excerpt, because it streams."""
+
+
+def predict_batch(
+    workspace: Workspace,
+    model: Model,
+    clips: Sequence[Clip],
+    *,
+    at: float | None,
+    timeline: TimelineOptions | None,
+    settings: IngestSettings,
+) -> tuple[list[Answer], str]:
+    """An answer or a rejection for each clip, in order, and a default URI for their table."""
+    workspace.check_writable()
+    own = {file.uri.removeprefix(f"{model.bundle}/"): file for file in files.list_files(str(model.bundle))}
+    contents = [hashlib.sha256(files.read_bytes(file.uri)).hexdigest() for file in own.values()]
+    options = at, timeline and model.settle(timeline)
+    folder = f"{workspace.predictions}/{model.recipe.name}-{_digest(VERSION, contents, options)}"
+    sources, missing = find_sources({clip.path for clip in clips})
+    items = {clip: Item(clip, sources[clip.path]) for clip in clips if clip.path in sources}
+    answers = _remembered(f"{folder}/parts", {item.key for item in items.values()})
+    waiting = [item for item in items.values() if item.key not in answers]
+    if answers:
+        say(f"Reusing {plural(len(answers), 'earlier prediction')}.")
+
+    # Workers can reach the workspace, but perhaps neither MLflow nor this machine's disk.
+    with workspace.scratch("predicting") as shared:
+        for name, file in own.items() if waiting else ():
+            files.write_bytes(f"{shared}/{name}", files.read_bytes(file.uri))
+        read = functools.partial(_read, reader=None if timeline else model.reader, at=at)
+        finish = functools.partial(_Finisher, shared, f"{folder}/parts", timeline)
+        costs = [_cost(item, own[WEIGHTS].size, timeline=bool(timeline)) for item in waiting]
+        reachable = functools.partial(workspace.check_shared, data=[item.source.path for item in waiting[:1]])
+        with Engine(workspace.cluster, settings, before_ray=reachable) as engine:
+            for finished in engine.run("Predicting", read, waiting, costs, then=finish):
+                answers |= finished
+    ordered = [
+        answers[items[clip].key] | {"path": clip.path}  # a remembered one has only the path's text
+        if clip in items
+        else _rejection(clip, missing[clip.path])
+        for clip in clips
+    ]
+    return ordered, f"{folder}/{_digest(clips)}.parquet"
+
+
+def _read(items: list[Item], *, reader: Reader | None, at: float | None) -> list[Read]:
+    def read(item: Item) -> Excerpt | Exception | None:
+        if reader is None:
+            return None
+        try:
+            return reader.excerpt(reader.source(item.source, fps=item.clip.fps), item.span, at=at)
+        except _UNUSABLE as error:
+            return error
+
+    return [(item, read(item)) for item in items]
+
+
+class _Finisher:
+    """The second step of a job, which holds the model."""
+
+    def __init__(self, bundle: str, parts: str, timeline: TimelineOptions | None) -> None:
+        self.parts, self.timeline = parts, timeline
+        if files.is_remote(bundle):
+            self._copy = tempfile.TemporaryDirectory(prefix="actionrec-model-")
+            for file in files.list_files(bundle):
+                files.write_bytes(self._copy.name + file.uri.removeprefix(bundle), files.read_bytes(file.uri))
+            bundle = self._copy.name
+        self.model = Model(Path(bundle), isolate=True)
+
+    def __call__(self, job: list[Read]) -> dict[str, Answer]:
+        answers = {item.key: self._answer(item, read) for item, read in job}
+        # Rejects are tried again next time: their cause may have been a permission or a busy machine.
+        if rows := [answer | {"key": key} for key, answer in answers.items() if "reason" not in answer]:
+            files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", to_parquet(rows, _PART_SCHEMA))
+        return answers
+
+    def _answer(self, item: Item, read: Excerpt | Exception | None) -> Answer:
+        if isinstance(read, Exception):
+            return _rejection(item.clip, str(read))
+        try:
+            if read is not None:
+                return self.model.score(read) | _times(item.clip)
+            assert self.timeline is not None
+            return self.model.timeline(
+                item.source, **asdict(self.timeline), **_times(item.clip), fps=item.clip.fps
+            )
+        except _UNUSABLE as error:
+            return _rejection(item.clip, str(error))
+
+
+def _remembered(parts: str, keys: set[str]) -> dict[str, Answer]:
+    answers = {}
+    uris = [file.uri for file in files.list_files(parts) if file.uri.endswith(".parquet")]
+    for data in files.read_many(uris):
+        table = pq.ParquetFile(pa.BufferReader(data)).read().drop_columns("score")
+        table = table.filter([key in keys for key in table["key"].to_pylist()])
+        for row in table.to_pylist(maps_as_pydicts="strict"):
+            key = row.pop("key")
+            answers[key] = {name: value for name, value in row.items() if value is not None}
+    return answers
+
+
+def _rejection(clip: Clip, reason: str) -> Answer:
+    return {"path": clip.path, "label": None, "scores": {}, "reason": reason} | _times(clip)
+
+
+def _times(clip: Clip) -> dict[str, float]:
+    times = {"start_seconds": clip.start_seconds, "stop_seconds": clip.stop_seconds}
+    return {name: seconds for name, seconds in times.items() if seconds is not None}
+
+
+def _cost(item: Item, weight_bytes: int, *, timeline: bool) -> float:
+    """A rough guess at the core-seconds, for sizing jobs. A segment is taken to be a megabyte of its file."""
+    megabytes = item.source.size / 1e6
+    megabytes = megabytes if item.clip.stop_seconds is None else min(megabytes, 1)
+    return 0.02 + 0.2 * megabytes + weight_bytes / 1e8 * (1 + megabytes * timeline)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:20]

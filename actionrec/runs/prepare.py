@@ -1,0 +1,194 @@
+"""From DATA and a recipe to a training job."""
+
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from actionrec.console import plural, say
+from actionrec.datasets import Clip, Dataset, assign_splits
+from actionrec.datasets.text import examples
+from actionrec.errors import ActionrecError
+from actionrec.extract.networks import keep_weights, weights_uri
+from actionrec.fs import files
+from actionrec.fs.formats import fingerprint
+from actionrec.inference.bundle import WEIGHTS, Card, Lineage, read_card, read_lineage
+from actionrec.ingestion.fill import Ingested, describe_ingest, fill_store
+from actionrec.models.backbones import create_backbone
+from actionrec.models.base import InputSpec, Task
+from actionrec.models.catalog import MODELS
+from actionrec.models.weights import read_checkpoint, serialise
+from actionrec.recipe import Recipe, load_recipe
+from actionrec.recipe.inputs import Features
+from actionrec.resolution import in_full
+from actionrec.sampling.timing import NO_HISTORY, clip_steps
+from actionrec.sampling.views import Footage, measure_pictures, shape_of
+from actionrec.training.job import Job, check_stages
+from actionrec.training.samples import Samples
+from actionrec.training.starting import Start
+from actionrec.workspace import Workspace
+
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".tar", ".ckpt", ".bin", ".safetensors")
+CLIPS_MEASURED = 256
+
+
+@dataclass(frozen=True)
+class Prepared:
+    card: Card
+    lineage: Lineage
+    splits: dict[str, Samples]
+    """`train`, `val` and `test`. The last two may be empty."""
+    contents: dict[str, str]
+    """Each file's content hash, by path."""
+    start: Start | None
+    epochs: dict[str, int]
+    """For each stage that will run."""
+    data_fingerprint: str
+
+    @property
+    def fingerprint(self) -> str:
+        """The same exactly when training would be. Only then may a run resume."""
+        incidental = dict.fromkeys(("description", "ingest", "search"), True)
+        incidental |= {"train": {"checkpoint_seconds", "compile"}}  # type: ignore[dict-item]
+        recipe = self.card.recipe.model_dump(mode="json", exclude=incidental)
+        start = self.start and self.start.uri.rpartition("/")[2]
+        return fingerprint([recipe, self.data_fingerprint, start, self.card.actionrec_version])
+
+    def job(self, folder: str, *, score: Iterable[str]) -> Job:
+        scored = {split: self.splits[split] for split in score if self.splits[split]}
+        train, val = self.splits["train"], self.splits["val"]
+        return Job(self.card.recipe, self.card.task, folder, scored, train, val, self.start)
+
+
+def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
+    recipe = in_full(recipe)
+    _check_before_ingest(dataset, recipe)
+    recipe, start, parents = _find_start(workspace, recipe)
+    ingested = fill_store(workspace, dataset, recipe)
+    say(describe_ingest(ingested.summary))
+    contents = {path: facts.content for path, facts in ingested.known.items()}
+    names_val = any(clip.split == "val" for clip in dataset.clips)
+    dataset = assign_splits(ingested.dataset, contents, settings=recipe.data, memory=workspace.splits)
+    if recipe.train.include_val and not names_val:
+        clips = [replace(clip, split="train") if clip.split == "val" else clip for clip in dataset.clips]
+        dataset = replace(dataset, clips=clips)
+    for note in dataset.notes:
+        say(note)
+    splits = {split: samples_of(ingested, dataset, split) for split in ("train", "val", "test")}
+    train, recipe = splits["train"], _standardise(ingested.recipe, splits["train"].footage)
+
+    shapes = {name: shape_of(train.footage[0], name, spec) for name, spec in recipe.used_inputs.items()}
+    inputs = {name: InputSpec(spec.extract.gives, shapes[name]) for name, spec in recipe.used_inputs.items()}
+    task = Task(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
+    for spec in recipe.used_inputs.values():
+        if isinstance(spec.extract, Features) and (uri := spec.extract.registered):
+            parents[uri] = read_lineage(workspace.find_model(uri)[1])
+    _check_inherited(splits, contents, parents)
+    rates = [clip.fps for clip in train.dataset.clips if ingested.known[clip.path].seconds is None]
+    card = Card(
+        recipe=recipe,
+        task=task,
+        labels=dataset.labels,
+        clip_seconds=None if recipe.history else _median_seconds(train, recipe),
+        source_fps=statistics.mode(rates) if rates else None,
+    )
+    lineage = Lineage.of([*train.dataset.clips, *splits["val"].dataset.clips], contents, parents)
+    facts = [
+        (contents[c.path], c.label, c.split, c.start_seconds, c.stop_seconds, c.fps) for c in dataset.clips
+    ]
+    data_fingerprint = fingerprint([facts, dataset.labels, dataset.verbs])
+    epochs = check_stages(recipe, task, clips=len(train))
+    return Prepared(card, lineage, splits, contents, start, epochs, data_fingerprint)
+
+
+def samples_of(ingested: Ingested, dataset: Dataset, split: str | None) -> Samples:
+    """One split of `dataset`, whose clips are the ingested ones in the same order. None is all of them."""
+    chosen = [index for index, clip in enumerate(dataset.clips) if split in (None, clip.split)]
+    unusable = [
+        clip
+        for clip, reason in ingested.dropped
+        if dataset.score_unusable
+        and reason == NO_HISTORY
+        and clip.split == "test"
+        and split in (None, "test")
+    ]
+    part = replace(dataset, clips=[dataset.clips[index] for index in chosen])
+    return Samples(part, [ingested.footage[index] for index in chosen], unusable)
+
+
+def _check_before_ingest(dataset: Dataset, recipe: Recipe) -> None:
+    """Mistakes that would otherwise come to light only after hours of decoding."""
+    if len(labels := {clip.label for clip in dataset.clips}) == 1:
+        raise ActionrecError(
+            f"Every clip has the label {min(labels)!r}, but a model needs at least two classes. Name the "
+            "folder above the class folders, add a class, or learn one from gaps with data.background=true."
+        )
+    switches = recipe.model.switches if recipe.model.kind in MODELS else {}
+    download = bool(switches.get("pretrained")) and not recipe.model.start_from
+    for name in {name for switch, name in switches.items() if switch.endswith("backbone") and name}:
+        with torch.device("cpu" if download else "meta"):
+            create_backbone(name, pretrained=download)
+
+
+def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | None, dict[str, Lineage]]:
+    """Copy the starting weights to where workers can read them, and name a registered model exactly."""
+    name, labels, parents = recipe.model.start_from, None, {}
+    if not name:
+        return recipe, None, {}
+    if files.stat(path := files.absolute(name)):
+        weights = serialise(read_checkpoint(files.read_bytes(path), name=name))
+    elif name.endswith(CHECKPOINT_SUFFIXES):
+        raise ActionrecError(f"model.start_from names {path}, but there is no such file.")
+    else:
+        uri, bundle = workspace.find_model(name)
+        weights, labels = (bundle / WEIGHTS).read_bytes(), read_card(bundle).labels
+        recipe, parents = load_recipe(recipe, {"model.start_from": uri}), {uri: read_lineage(bundle)}
+    digest = keep_weights(weights, folder=workspace.extractors)
+    return recipe, Start(weights_uri(workspace.extractors, digest), labels), parents
+
+
+def note_seen_groups(uri: str, lineage: Lineage, test: list[Clip]) -> None:
+    """Not refused, because another data set may use the same names for other people."""
+    if groups := lineage.groups_among(test):
+        say(
+            f"{uri} was trained or validated on groups of the test clips: {examples(sorted(groups))}. "
+            "If these are the same people or recordings, the test figures are too high."
+        )
+
+
+def _check_inherited(
+    splits: Mapping[str, Samples], contents: Mapping[str, str], parents: Mapping[str, Lineage]
+) -> None:
+    val, test = splits["val"].dataset.clips, splits["test"].dataset.clips
+    for uri, lineage in parents.items():
+        if seen := [clip for clip in test if lineage.has_footage(clip, contents[clip.path])]:
+            raise ActionrecError(
+                f"{uri} was trained on {plural(len(seen), 'clip')} of this test split, such as "
+                f"{seen[0].path}, so a model built on it would be scored on what it has seen. "
+                "Give both the same test split."
+            )
+        note_seen_groups(uri, lineage, test)
+        if count := sum(lineage.has_footage(clip, contents[clip.path]) for clip in val):
+            say(
+                f"{uri} was trained or validated on {count:,} of the {plural(len(val), 'validation clip')}, "
+                "so validation favours the epochs and settings that stay nearest to it."
+            )
+
+
+def _standardise(recipe: Recipe, footage: list[Footage]) -> Recipe:
+    some = [
+        footage[index] for index in np.unique(np.linspace(0, len(footage) - 1, CLIPS_MEASURED, dtype=int))
+    ]
+    for name, spec in recipe.used_inputs.items():
+        if spec.image.standardise and spec.extract.gives in ("frames", "flow"):
+            mean, std = measure_pictures(some, name, spec)
+            recipe = load_recipe(recipe, {f"inputs.{name}.image.mean": mean, f"inputs.{name}.image.std": std})
+    return recipe
+
+
+def _median_seconds(samples: Samples, recipe: Recipe) -> float:
+    name, spec = next(iter(recipe.used_inputs.items()))
+    steps = (len(clip_steps(each.span, spec, length=each.rows[name].length)) for each in samples.footage)
+    return statistics.median(steps) / spec.extract.fps

@@ -1,0 +1,1 @@
+"""What `tune` varies, and the record of its trials."""

@@ -1,0 +1,1 @@
+"""Generated clips of a stick figure, for the demo and the tests."""
