@@ -23,6 +23,7 @@ class StageSettings(Section):
     eps: float = Field(1e-8, gt=0)
     schedule: Literal["cosine", "constant", "steps", "exponential", "polynomial", "plateau"] = "cosine"
     warmup_epochs: int = Field(0, ge=0)
+    """Over these first epochs the rate rises evenly, step by step, from nearly zero to `lr`."""
     milestones: tuple[int, ...] = ()
     """The epochs at which `steps` multiplies the rate by `gamma`."""
     gamma: float = Field(0.1, gt=0)

@@ -75,7 +75,7 @@ class StageLoop:
         began, timed_clips = time.perf_counter(), 0
         losses = self._losses(progress.history)
         for step, batch in zip(steps, self.plan.batches(steps), strict=True):
-            factor = lr_factor(self.settings, step / per_epoch, losses)
+            factor = lr_factor(self.settings, step, per_epoch=per_epoch, losses=losses)
             totals += self.hardware.total(self._step(step, batch, encoded, factor))
             progress.step, timed_clips = step + 1, timed_clips + len(batch)
             if step % 16 == 0:
@@ -148,10 +148,10 @@ class StageLoop:
                 progress.best_merit = merit
         return {f"val_{name}": metrics[name] for name in VALIDATION_METRICS if name in metrics}
 
-    def _losses(self, history: list[Record]) -> list[float]:
-        """What steers a plateau schedule."""
+    def _losses(self, history: list[Record]) -> dict[int, float]:
+        """What steers a plateau schedule, by epoch."""
         key = "val_loss" if self.val else "train_loss"
-        return [record[key] for record in history if record["stage"] == self.name and key in record]
+        return {each["epoch"]: each[key] for each in history if each["stage"] == self.name and key in each}
 
     def _check_finite(self, tensors: list[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):

@@ -1,7 +1,7 @@
 """A stage's optimiser and learning-rate schedule."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import torch
 
@@ -22,11 +22,11 @@ def make_optimiser(stage: Stage, settings: StageSettings) -> torch.optim.Optimiz
     return adam(groups, eps=settings.eps, **shared)  # type: ignore[arg-type]
 
 
-def lr_factor(settings: StageSettings, epochs_done: float, losses: Sequence[float]) -> float:
-    """The share of the full rate to use. It has no state, given the earlier epochs' validation `losses`."""
-    epoch = int(epochs_done)
+def lr_factor(settings: StageSettings, step: int, *, per_epoch: int, losses: Mapping[int, float]) -> float:
+    """The share of the full rate for `step`. It has no state, given the validation `losses` by epoch."""
+    epoch, epochs_done = step // per_epoch, step / per_epoch
     if epoch < settings.warmup_epochs:
-        return (epoch + 1) / settings.warmup_epochs
+        return (step + 1) / (settings.warmup_epochs * per_epoch + 1)
     progress = (epochs_done - settings.warmup_epochs) / (settings.epochs - settings.warmup_epochs)
     match settings.schedule:
         case "cosine":
@@ -42,10 +42,11 @@ def lr_factor(settings: StageSettings, epochs_done: float, losses: Sequence[floa
     return 1.0
 
 
-def _count_plateaus(losses: Sequence[float], *, patience: int) -> int:
-    best, waited, plateaus = math.inf, 0, 0
-    for loss in losses:
-        best, waited = (loss, 0) if loss < best else (best, waited + 1)
-        if waited > patience:
-            plateaus, waited = plateaus + 1, 0
+def _count_plateaus(losses: Mapping[int, float], *, patience: int) -> int:
+    best, waiting_since, plateaus = math.inf, 0, 0
+    for epoch, loss in losses.items():
+        if loss < best:
+            best, waiting_since = loss, epoch
+        elif epoch - waiting_since > patience:
+            plateaus, waiting_since = plateaus + 1, epoch
     return plateaus

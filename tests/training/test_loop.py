@@ -119,7 +119,11 @@ def test_settings_that_the_model_cannot_use_are_refused(override, message, tmp_p
 @pytest.mark.parametrize(
     ("recipe", "stage", "rates"),
     [
-        ("sttformer-ntu60", "joint", {0: 0.02, 4: 0.1, 59.9: 0.1, 60: 0.01, 80: 0.001}),
+        (
+            "sttformer-ntu60",
+            "joint",
+            {0: 0.1 / 51, 2.5: 0.1 * 26 / 51, 5: 0.1, 59.9: 0.1, 60: 0.01, 80: 0.001},
+        ),
         ("lsta-gtea61", "rgb_cell", {24: 1e-3, 25: 1e-4, 150: 1e-6}),
         ("lsta-gtea61", "fusion", {0: 0.01, 2: 0.009801}),
         ("convlstm-kth", "train", {0: 0.1, 80: 0.00625}),
@@ -128,7 +132,32 @@ def test_settings_that_the_model_cannot_use_are_refused(override, message, tmp_p
 )
 def test_schedules(recipe, stage, rates):
     settings = load_recipe(recipe).train.stage(stage)
-    assert {epoch: settings.lr * lr_factor(settings, epoch, []) for epoch in rates} == pytest.approx(rates)
+    factors = {epoch: lr_factor(settings, round(epoch * 10), per_epoch=10, losses={}) for epoch in rates}
+    assert {epoch: settings.lr * factor for epoch, factor in factors.items()} == pytest.approx(rates)
+
+
+def rates_by_epoch(folder, settings):
+    reports = []
+    run_job(tiny_job("anticipation", folder, settings), reports.append)
+    return [record["lr"] for record in reports[-1] if record["stage"] == "rgb"]
+
+
+def test_a_warm_up_of_one_epoch_starts_below_the_full_rate(tmp_path):
+    settings = {"train.epochs": 2, "train.warmup_epochs": 1, "train.schedule": "constant", "train.lr": 0.003}
+    # An epoch has two steps, and its record has the rate of the second.
+    assert rates_by_epoch(tmp_path, settings) == pytest.approx([0.002, 0.003])
+
+
+def test_patience_counts_epochs_however_seldom_validation_runs(tmp_path):
+    settings = {
+        "train.epochs": 7,
+        "train.schedule": "plateau",
+        "train.patience": 2,
+        "train.validate_every": 3,
+    }
+    # So low a rate leaves the weights, and so the validation loss, as they are.
+    rates = rates_by_epoch(tmp_path, settings | {"train.lr": 1e-30})
+    assert [rate * 1e30 for rate in rates] == pytest.approx([1] * 6 + [0.1])
 
 
 def test_the_plateau_schedule_follows_torch():
@@ -138,7 +167,8 @@ def test_the_plateau_schedule_follows_torch():
     settings = StageSettings(schedule="plateau", gamma=0.5, patience=3, epochs=50)
     for epoch, loss in enumerate(losses, 1):
         oracle.step(loss)
-        assert lr_factor(settings, epoch, losses[:epoch]) == optimiser.param_groups[0]["lr"]
+        so_far = dict(enumerate(losses[:epoch], 1))
+        assert lr_factor(settings, epoch, per_epoch=1, losses=so_far) == optimiser.param_groups[0]["lr"]
 
 
 @pytest.mark.parametrize("name", ["resnet3d", "sttformer", "lsta"])
