@@ -6,25 +6,27 @@ import statistics
 from collections import defaultdict
 from dataclasses import replace
 
-from actionrec.datasets.clips import Clip, Dataset, span
+from actionrec.datasets.clips import Clip, Dataset, Range, span
+from actionrec.datasets.recordings import without
 
 BACKGROUND = "background"
 MIN_GAP_SECONDS = 0.5  # anything shorter is slack in the labelling, unless the segments are as brief
 MAX_PIECES = 1000  # of one gap
 
 
-def _gaps(segments: list[Clip], *, typical_seconds: float) -> list[Clip]:
+def _gaps(segments: list[Clip], unannotated: list[Range], *, typical_seconds: float) -> list[Clip]:
     """Pieces of the gaps in one file, each with the group and split of the segment that follows it."""
     pieces = []
     covered = 0.0
     for segment in sorted(segments, key=span):
         start, stop = span(segment)
-        gap = start - covered
-        if gap >= min(MIN_GAP_SECONDS, typical_seconds / 2):
+        for since, until in without([(covered, start)], unannotated):
+            if (gap := until - since) < min(MIN_GAP_SECONDS, typical_seconds / 2):
+                continue
             count = min(max(round(gap / typical_seconds), 1), MAX_PIECES)
-            edges = [covered + gap * index / count for index in range(count)] + [start]
+            edges = [since + gap * index / count for index in range(count)] + [until]
             pieces += [
-                replace(segment, label=BACKGROUND, start_seconds=first, stop_seconds=last)
+                replace(segment, label=BACKGROUND, start_seconds=first, stop_seconds=last, point_seconds=None)
                 for first, last in itertools.pairwise(edges)
             ]
         covered = max(covered, stop)
@@ -38,7 +40,9 @@ def add_background(dataset: Dataset) -> Dataset:
         by_file[clip.path].append(clip)
     lengths = [stop - start for start, stop in map(span, dataset.clips) if math.isfinite(stop)]
     typical = statistics.median(lengths or [math.inf])
-    added = [piece for segments in by_file.values() for piece in _gaps(segments, typical_seconds=typical)]
+    added = []
+    for path, segments in by_file.items():
+        added += _gaps(segments, dataset.unannotated.get(path, []), typical_seconds=typical)
     if not added:
         return replace(dataset, notes=[*dataset.notes, "data.background is on, but the clips leave no gaps."])
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Split = Literal["train", "val", "test"]
+Range = tuple[float, float]
+"""A start and an exclusive stop in seconds. Infinity is the end of the file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,8 @@ class Clip:
     """The rate of an input that carries no clock."""
     subsets: tuple[str, ...] = ()
     """Named parts of the test set that get their own results, such as a KTH scenario."""
+    point_seconds: float | None = None
+    """The moment of a point event. Its start and stop lie a little before and after it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ class Dataset:
     """A test clip with no history counts as wrong instead of being left out, as in EPIC-100."""
     notes: list[str] = field(default_factory=list)
     """What the user should hear, such as how much of a download is missing."""
+    unannotated: dict[str, list[Range]] = field(default_factory=dict)
+    """By path, the time that rows mark as not annotated. It is neither a class nor background."""
+    divided: dict[str, dict[Split, list[Range]]] = field(default_factory=dict)
+    """By path, each split's time in a recording that lies in several. Read it with `annotated_ranges`."""
 
 
 SPLIT_NAMES: dict[str, Split] = {
@@ -65,6 +73,6 @@ def labels_of(clips: list[Clip]) -> list[str]:
     return sorted({clip.label for clip in clips})
 
 
-def span(clip: Clip) -> tuple[float, float]:
+def span(clip: Clip) -> Range:
     """The clip's start and stop in seconds; a clip that runs to the end of its file stops at infinity."""
     return clip.start_seconds or 0.0, math.inf if clip.stop_seconds is None else clip.stop_seconds

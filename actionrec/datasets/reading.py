@@ -4,6 +4,7 @@ from actionrec.datasets.background import add_background
 from actionrec.datasets.clips import Clip, Dataset
 from actionrec.datasets.folders import read_folders
 from actionrec.datasets.public import LAYOUTS, recognise
+from actionrec.datasets.recordings import divide_recordings, set_aside_unannotated, widen_points
 from actionrec.datasets.spreadsheet import read_csv
 from actionrec.datasets.text import examples
 from actionrec.datasets.tree import Tree, media_suffixes
@@ -58,6 +59,7 @@ def read_dataset(data: str, settings: DataSettings) -> Dataset:
         dataset.notes.append(
             "data.split and data.scenario have no effect here: they are for public data sets."
         )
+    dataset = divide_recordings(widen_points(set_aside_unannotated(dataset)))
     return add_background(dataset) if settings.background else dataset
 
 
@@ -67,7 +69,7 @@ def list_inputs(path: str) -> Dataset:
     if _is_file(uri):
         if not uri.lower().endswith((".csv", ".tsv")):
             return Dataset([Clip(uri, "")], [])
-        return read_csv(uri, labelled=False)
+        return widen_points(read_csv(uri, labelled=False))
     tree = Tree(uri)
     skipped = tree.unused({source.uri for source in tree.sources})
     if not tree.sources:

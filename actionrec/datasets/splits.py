@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from actionrec.datasets.clips import Clip, Dataset, Split, labels_of
 from actionrec.datasets.leaks import Members, find_double_labels, find_leaks, find_units, footage
+from actionrec.datasets.recordings import divide_recordings
 from actionrec.datasets.saved_splits import SplitMemory, digest
 from actionrec.datasets.text import examples
 from actionrec.errors import ActionrecError
@@ -187,4 +188,4 @@ def assign_splits(
         for index in unit.members:
             splits[index] = unit.split
     assigned = [replace(clip, split=split) for clip, split in zip(clips, splits, strict=True)]
-    return replace(dataset, clips=assigned, notes=dataset.notes + notes)
+    return divide_recordings(replace(dataset, clips=assigned, notes=dataset.notes + notes))

@@ -106,7 +106,7 @@ def _clip(row: dict[str, str], *, folder: str, decimal_mark: str, required: tupl
             if numbers[column] > MAX_NUMBER:
                 raise ValueError(f"{column} {cell!r} is over the limit of {MAX_NUMBER:,.0f}.")
     start, stop, fps = map(numbers.get, NUMERIC)
-    if stop is not None and stop <= (start or 0):
+    if stop is not None and stop != start and stop <= (start or 0):
         raise ValueError(f"stop_seconds ({stop:g}) must be later than start_seconds ({start or 0:g}).")
     if fps == 0:
         raise ValueError("fps must be more than 0. Leave it empty for a video.")
