@@ -24,6 +24,7 @@ from actionrec.models.base import InputSpec, Task
 from actionrec.models.catalog import build_model
 from actionrec.models.compiling import compiling
 from actionrec.recipe import load_recipe
+from actionrec.tasks import task_of
 from actionrec.training.feed import Feed
 from actionrec.training.hardware import Hardware
 from actionrec.training.step import Step, without_notices
@@ -100,6 +101,7 @@ class Bench:
     def __init__(self, case: Case, device: torch.device, *, batch: int | None = None) -> None:
         recipe = load_recipe(case.recipe)
         self.case, self.device, self.settings = case, device, recipe.train.stage(case.stage)
+        self.task = task_of(recipe)
         paper_batch = min(self.settings.batch_size, recipe.train.micro_batch)
         self.batch = batch or (paper_batch if device.type == "cuda" else case.cpu_batch)
         self.model = build_model(recipe.model, case.task).to(device)
@@ -136,7 +138,7 @@ class Bench:
         hardware = Hardware(self.device, bf16)
         encoded = map(Feed(self.model, self.case.stage, [], {}, hardware).encode, itertools.repeat(loaded))
         examples = itertools.islice(encoded, 1)
-        step = Step(self.model, self.case.stage, self.settings, hardware, examples=examples)
+        step = Step(self.model, self.case.stage, self.settings, hardware, task=self.task, examples=examples)
         if watch:
             step.optimiser.register_step_pre_hook(watch)
         return lambda: step(encoded, [self.targets], clips=self.batch, lr_factor=LR / self.settings.lr)

@@ -23,9 +23,9 @@ from actionrec.cluster.session import Cluster, environment
 from actionrec.cluster.signals import keeping_handlers
 from actionrec.cluster.trials import RUNGS, News, Order, Rung, Searching, find_rungs
 from actionrec.errors import ActionrecError
-from actionrec.evaluation.metrics import summarize
 from actionrec.fs import files
 from actionrec.recipe import Recipe
+from actionrec.tasks import task_of
 from actionrec.training.checkpoints import Record
 from actionrec.training.job import Job, run_job
 
@@ -115,7 +115,7 @@ def _trial(config: dict[str, Any], *, jobs: list[Job], placement: Placement) -> 
     except ActionrecError as error:
         send(error=str(error))
     else:
-        send(val=summarize(job.predictions("val")))
+        send(val=task_of(job.recipe).metrics(job.predictions("val")))
 
 
 class _Unsaved:

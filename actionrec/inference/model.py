@@ -9,18 +9,18 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from actionrec.errors import ActionrecError, BadSource
+from actionrec.errors import BadSource
 from actionrec.extract.networks import Extractor
 from actionrec.extract.sources import Source
 from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, read_card
 from actionrec.inference.reader import Captured, Excerpt, Readable, Reader, check_times
 from actionrec.inference.scoring import Scorer
-from actionrec.inference.segments import DEFAULT_THRESHOLD, Moment, TimelineOptions, segments_of, smoothed
-from actionrec.inference.windows import Planner, Window
-from actionrec.models.base import probabilities
+from actionrec.inference.segments import Moment, TimelineOptions, segments_of, smoothed
+from actionrec.inference.windows import HistoryPlanner, Planner, Window
 from actionrec.models.catalog import build_model
 from actionrec.models.precision import choose_bf16_attention, has_bf16
 from actionrec.sampling.timing import Span
+from actionrec.tasks import task_of
 
 
 class Model:
@@ -29,13 +29,14 @@ class Model:
         self.bundle = bundle
         self.card = card = read_card(bundle)
         self.recipe, self.labels = card.recipe, card.labels
+        self.task = task_of(self.recipe)
         self.extractor = Extractor(str(bundle / EXTRACTORS), device)
         self.device = self.extractor.device
         with torch.random.fork_rng(devices=[]):
             self.network = build_model(self.recipe.model, card.task)
         self.network.load_state_dict(safetensors.torch.load_file(bundle / WEIGHTS))
         self.network.to(self.device).eval()
-        self.bf16 = has_bf16(self.device) and not self.recipe.history
+        self.bf16 = has_bf16(self.device) and not self.task.looks_ahead
         """Whether timelines use bf16. Single predictions never do."""
         if self.bf16:
             choose_bf16_attention(self.network, self.device)
@@ -43,7 +44,11 @@ class Model:
         self.inputs = inputs = self.recipe.used_inputs
         # A resized sequence is interpolated anew in each window, so it has no steps to share.
         stepwise = self.network.stepwise and all(spec.sample.mode != "resize" for spec in inputs.values())
-        self.planner = Planner(self.recipe, card.clip_seconds, stepwise, self._steps_ahead())
+        self.planner = (
+            HistoryPlanner(self.recipe, None, stepwise, self._steps_ahead())
+            if self.task.looks_ahead
+            else Planner(self.recipe, card.clip_seconds, stepwise)
+        )
         shapes = {spec.extract: card.task.inputs[name].shape[1:] for name, spec in inputs.items()}
         self.reader = Reader(self.planner, shapes, card.source_fps, isolate)
 
@@ -96,12 +101,12 @@ class Model:
 
         def moments() -> Iterator[Moment]:
             for count, (each, scores) in enumerate(scored, start=1):
-                overall[:] += (scores - overall) / (1 if self.recipe.history else count)
+                overall[:] += (scores - overall) / (1 if self.task.looks_ahead else count)
                 yield each.since_seconds, scores
 
         reach = min(smooth, 2 * span.stop_seconds) / stride  # no further than there are windows
         # Anticipation may not borrow from later cut-offs.
-        before, after = (round(reach), 0) if self.recipe.history else (round(reach / 2),) * 2
+        before, after = (round(reach), 0) if self.task.looks_ahead else (round(reach / 2),) * 2
         smooth_moments = smoothed(moments(), before=before, after=after)
         segments = segments_of(
             smooth_moments, self.labels, stop_seconds=span.stop_seconds, threshold=threshold
@@ -111,13 +116,8 @@ class Model:
 
     def settle(self, options: TimelineOptions) -> tuple[float, float, float, float]:
         """The window, stride, smoothing and threshold, with this model's defaults filled in."""
-        if self.recipe.history and options.window is not None:
-            raise ActionrecError(
-                "An anticipation model's window is the history that it was trained on. Omit it."
-            )
         window, stride = self.planner.pace(options.window, options.stride)
-        # What comes next is seldom certain, and the likeliest action is still wanted.
-        smooth, threshold = (0.0, 0.0) if self.recipe.history else (window / 4, DEFAULT_THRESHOLD)
+        smooth, threshold = self.task.timeline_defaults(window_seconds=window)
         smooth = smooth if options.smooth is None else options.smooth
         return window, stride, smooth, threshold if options.threshold is None else options.threshold
 
@@ -141,14 +141,11 @@ class Model:
         return Scorer(self.network, self.extractor, self.planner, rows)
 
     def _answer(self, path: str, scores: np.ndarray) -> dict[str, Any]:
-        ranked = {self.labels[index]: float(scores[index]) for index in np.argsort(-scores, kind="stable")}
-        return {"path": path, "label": next(iter(ranked)), "scores": ranked}
+        return {"path": path} | self.task.answer(self.labels, scores)
 
     @torch.inference_mode()
     def _steps_ahead(self) -> int:
         """Which horizon evaluation reports. Only the network's output tells how many it has."""
-        if not self.recipe.history:
-            return 1
         specs = self.card.task.inputs.items()
         logits = self.network({name: torch.zeros(1, *spec.shape, device=self.device) for name, spec in specs})
-        return self.recipe.history.headline_steps(horizons=probabilities(logits).shape[1])
+        return -self.task.headline(self.task.probabilities(logits).shape[1])

@@ -13,7 +13,7 @@ from actionrec.errors import BadSource
 from actionrec.extract.networks import Extractor
 from actionrec.inference.reader import Captured
 from actionrec.inference.windows import Planner, Steps, Window
-from actionrec.models.base import ActionModel, Inputs, probabilities
+from actionrec.models.base import ActionModel, Inputs
 from actionrec.recipe.inputs import Extract, Network
 from actionrec.sampling.batches import collate, to_inputs
 from actionrec.sampling.views import load_steps
@@ -69,7 +69,7 @@ class Scorer:
                     logits = self.network.classify(encoded, None)
                 else:
                     logits = self._whole(self._tensors(views))
-        return probabilities(logits)[:, -self.planner.ahead].cpu().numpy()
+        return self.planner.task.probabilities(logits)[:, -self.planner.ahead].cpu().numpy()
 
     def _whole(self, inputs: Inputs) -> Tensor:
         logits = self.network(inputs)

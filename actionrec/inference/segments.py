@@ -12,7 +12,6 @@ from actionrec.datasets.background import BACKGROUND
 from actionrec.errors import ActionrecError
 
 SHORTEST_SECONDS = 0.01
-DEFAULT_THRESHOLD = 0.4
 
 Moment = tuple[float, np.ndarray]
 """A time in seconds, and the scores that hold from then until the next moment."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actionrec.errors import BadSource
+from actionrec.errors import ActionrecError, BadSource
 from actionrec.recipe import Recipe
-from actionrec.recipe.inputs import Extract, Input
+from actionrec.recipe.inputs import Extract, Input, Sampling
 from actionrec.sampling.timing import (
     NO_HISTORY,
     Span,
@@ -20,6 +20,7 @@ from actionrec.sampling.timing import (
     window_steps,
 )
 from actionrec.store.step_ranges import END
+from actionrec.tasks import Task, task_of
 
 # Windows over each moment, by default. More are nearly free when they share their encoded steps.
 OVERLAP, STEPWISE_OVERLAP = 4, 8
@@ -50,36 +51,29 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Planner:
+    """The windows of a model that sees the clip itself."""
+
     recipe: Recipe
     clip_seconds: float | None
     stepwise: bool
-    ahead: int
-    """For anticipation, the steps between the cut-off and the action."""
+    ahead: int = 1
+    """Which of the network's answers is given, counted from its last."""
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.recipe)
 
     @property
     def inputs(self) -> Mapping[str, Input]:
         return self.recipe.used_inputs
 
-    @property
-    def lead_seconds(self) -> float:
-        assert self.recipe.history is not None
-        return self.ahead * self.recipe.history.step_seconds
-
     def single(self, extent: Extent, span: Span, *, at: float | None) -> Window:
         """The window of `Model.predict`."""
-        if at is not None and at > extent.seconds + 1e-6:
-            raise BadSource(f"it ends at {extent.seconds:g} s, before the {at:g} s asked for")
-        if not self.recipe.history:
-            if at is not None:
-                half = (self.clip_seconds or 0) / 2
-                span = Span(max(0.0, min(at - half, self._last_step_seconds(extent))), at + half)
-            return self.clip(extent, span)
-        if at is None and span.start_seconds is not None:
-            self._check(extent, span)
-            return self._history(span.start_seconds, extent.lengths)
-        if at is None:
-            at = min(span.stop_seconds or math.inf, self._last_step_seconds(extent))
-        return self.cut_off(extent, at)
+        _check_within(extent, at)
+        if at is not None:
+            half = (self.clip_seconds or 0) / 2
+            span = Span(max(0.0, min(at - half, self._last_step_seconds(extent))), at + half)
+        return self.clip(extent, span)
 
     def clip(self, extent: Extent, span: Span) -> Window:
         """The test views that evaluation scores."""
@@ -95,20 +89,10 @@ class Planner:
         ]
         return Window(span, views)
 
-    def cut_off(self, extent: Extent, seconds: float) -> Window:
-        """A history whose steps after `seconds` repeat the last before it, so no later one is extracted."""
-        lengths = {
-            name: min(extent.lengths[name], math.floor(seconds * spec.extract.fps + 1e-6) + 1)
-            for name, spec in self.inputs.items()
-        }
-        return self._history(seconds + self.lead_seconds, lengths)._replace(since_seconds=seconds)
-
     def pace(self, window: float | None, stride: float | None) -> tuple[float, float]:
         """A timeline's window and stride in seconds. The defaults make windows share their steps."""
         spec = next(iter(self.inputs.values()))
         sample, fps = spec.sample, spec.extract.fps
-        if self.recipe.history:
-            return sample.steps * sample.step_seconds, stride or sample.step_seconds
         if window is None:
             # A flow field spans two steps, and a stack needs room for its later fields.
             spare = (spec.extract.gives == "flow") + sample.stack - 1
@@ -131,10 +115,6 @@ class Planner:
         """The windows of a timeline over `span`, which has both its ends."""
         start, stop = span
         assert start is not None and stop is not None
-        if self.recipe.history:
-            for index in range(math.ceil((stop - start) / stride - 1e-6)):
-                yield self.cut_off(extent, start + index * stride)
-            return
         # The last window is moved back to end with the span, because a shorter one would play slower.
         last = max(start, min(stop - window, self._last_step_seconds(extent)))
         lattices = {name: _lattice(Span(start, start + window), spec) for name, spec in self.inputs.items()}
@@ -150,15 +130,6 @@ class Planner:
             yield each._replace(since_seconds=start if previous is None else (previous + first + window) / 2)
             previous = first
 
-    def _history(self, action_seconds: float, lengths: Mapping[str, int]) -> Window:
-        steps, sample = {}, self.recipe.history
-        assert sample is not None
-        for name, spec in self.inputs.items():
-            steps[name] = choose_steps(Span(action_seconds), spec, length=lengths[name], rng=None)
-            if not steps[name].size or steps[name].min() < spec.extract.first_step:
-                raise BadSource(NO_HISTORY)
-        return Window(Span(action_seconds - sample.steps * sample.step_seconds, action_seconds), [steps])
-
     def _check(self, extent: Extent, span: Span) -> None:
         for name, spec in self.inputs.items():
             if reason := why_unusable(span, spec, length=extent.lengths[name]):
@@ -167,6 +138,58 @@ class Planner:
     def _last_step_seconds(self, extent: Extent) -> float:
         # The fraction keeps rounding from landing on the step before.
         return min((extent.lengths[name] - 1 + 1e-7) / spec.extract.fps for name, spec in self.inputs.items())
+
+
+class HistoryPlanner(Planner):
+    """The windows of a model that sees what comes before a cut-off, `ahead` steps before the action."""
+
+    @property
+    def sample(self) -> Sampling:
+        return next(iter(self.inputs.values())).sample
+
+    def single(self, extent: Extent, span: Span, *, at: float | None) -> Window:
+        _check_within(extent, at)
+        if at is None and span.start_seconds is not None:
+            self._check(extent, span)
+            return self._history(span.start_seconds, extent.lengths)
+        if at is None:
+            at = min(span.stop_seconds or math.inf, self._last_step_seconds(extent))
+        return self.cut_off(extent, at)
+
+    def cut_off(self, extent: Extent, seconds: float) -> Window:
+        """A history whose steps after `seconds` repeat the last before it, so no later one is extracted."""
+        lengths = {
+            name: min(extent.lengths[name], math.floor(seconds * spec.extract.fps + 1e-6) + 1)
+            for name, spec in self.inputs.items()
+        }
+        action_seconds = seconds + self.ahead * self.sample.step_seconds
+        return self._history(action_seconds, lengths)._replace(since_seconds=seconds)
+
+    def pace(self, window: float | None, stride: float | None) -> tuple[float, float]:
+        if window is not None:
+            raise ActionrecError(
+                "An anticipation model's window is the history that it was trained on. Omit it."
+            )
+        return self.sample.steps * self.sample.step_seconds, stride or self.sample.step_seconds
+
+    def sliding(self, extent: Extent, span: Span, *, window: float, stride: float) -> Iterator[Window]:
+        start, stop = span
+        assert start is not None and stop is not None
+        for index in range(math.ceil((stop - start) / stride - 1e-6)):
+            yield self.cut_off(extent, start + index * stride)
+
+    def _history(self, action_seconds: float, lengths: Mapping[str, int]) -> Window:
+        steps, sample = {}, self.sample
+        for name, spec in self.inputs.items():
+            steps[name] = choose_steps(Span(action_seconds), spec, length=lengths[name], rng=None)
+            if not steps[name].size or steps[name].min() < spec.extract.first_step:
+                raise BadSource(NO_HISTORY)
+        return Window(Span(action_seconds - sample.steps * sample.step_seconds, action_seconds), [steps])
+
+
+def _check_within(extent: Extent, at: float | None) -> None:
+    if at is not None and at > extent.seconds + 1e-6:
+        raise BadSource(f"it ends at {extent.seconds:g} s, before the {at:g} s asked for")
 
 
 def _lattice(span: Span, spec: Input) -> tuple[int, int]:

@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from actionrec.recipe.inputs import Sampling
 from actionrec.recipe.section import Section
 
+Metric = Literal["top1", "top5", "mean_class_accuracy", "mean_top5_recall", "loss"]
+"""The validation figures that are recorded each epoch, and that can choose an epoch or a trial."""
+
 
 class StageSettings(Section):
     epochs: int = Field(20, ge=0)
@@ -34,7 +37,7 @@ class StageSettings(Section):
     label_smoothing: float = Field(0, ge=0, lt=1)
     cached_views: int = Field(0, ge=0)
     """Draw only this many augmentations of each clip, and run the stage's frozen layers on each just once."""
-    select: Literal["top1", "top5", "mean_top5_recall", "loss", "last"] = "top1"
+    select: Literal[Metric, "last"] = "top1"
     """Keep the epoch with the best validation value of this, or the last one."""
     validate_every: int = Field(1, ge=1)
     """Epochs between validations."""
@@ -86,7 +89,7 @@ class Search(Section):
     """Train every combination of these values to the end, instead of searching `space`."""
     trials: int = Field(8, ge=1)
     """How many points of `space` to try."""
-    metric: Literal["top1", "top5", "mean_top5_recall", "loss"] = "top1"
+    metric: Metric = "top1"
     """The validation figure that trials are compared by. The loss breaks ties."""
     prune: bool = True
     """Stop the worse half of the trials after a quarter of their epochs, and again after half."""

@@ -1,6 +1,7 @@
 """What a worker does: train a model's stages in order, then score it. Results go to the job's folder."""
 
 import io
+import json
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -13,11 +14,13 @@ from actionrec.evaluation.metrics import Predictions
 from actionrec.fs import files
 from actionrec.models.base import ActionModel, Task
 from actionrec.models.catalog import build_model
+from actionrec.models.fitted import Findings, FittedModel
 from actionrec.models.precision import choose_bf16_attention
 from actionrec.models.weights import serialise
 from actionrec.recipe import Recipe
 from actionrec.training.checkpoints import Checkpoints, Progress
 from actionrec.training.feed import Feed
+from actionrec.training.fitting import fit_model
 from actionrec.training.hardware import Hardware
 from actionrec.training.loop import Report, StageLoop
 from actionrec.training.samples import Samples
@@ -41,6 +44,14 @@ class Job:
     def weights_uri(self) -> str:
         return f"{self.folder}/weights.safetensors"
 
+    @property
+    def findings_uri(self) -> str:
+        return f"{self.folder}/findings.json"
+
+    def findings(self) -> Findings:
+        """What a model that fitted itself chose or noticed. Other models have none."""
+        return json.loads(files.read_bytes(self.findings_uri)) if files.stat(self.findings_uri) else {}
+
     def predictions(self, split: str) -> Predictions:
         """The result of a job that has run."""
         scores = np.load(io.BytesIO(files.read_bytes(f"{self.folder}/{split}.npy")))
@@ -53,6 +64,8 @@ def run_job(job: Job, report: Report) -> ActionModel:
     model = build_model(job.recipe.model, job.task).to(hardware.device)
     if job.train is None:
         model.load_state_dict(safetensors.torch.load(files.read_bytes(job.weights_uri)))
+    elif isinstance(model, FittedModel):
+        _fit(job, model, hardware, report)
     else:
         if hardware.bf16:
             choose_bf16_attention(model, hardware.device)
@@ -73,6 +86,11 @@ def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
     """Refuse settings that the model cannot use. Returns the epochs of each stage that will run."""
     with torch.device("meta"):
         model = build_model(recipe.model, task)
+    if isinstance(model, FittedModel) and recipe.model.start_from:
+        raise ActionrecError(
+            f"The model {recipe.model.kind} is fitted afresh each time, so it cannot use model.start_from. "
+            "Train it on the old and the new clips together, or fine-tune with --recipe tsn-two-stream."
+        )
     stages = model.stages()
     known = {*stages, *model.stage_names, *recipe.inputs}
     for name in recipe.train.stages.keys() - known:
@@ -90,6 +108,14 @@ def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
                 f"{recipe.train.workers} workers. Raise train.batch_size or lower train.workers."
             )
     return {name: epochs for name in stages if (epochs := recipe.train.stage(name).epochs)}
+
+
+def _fit(job: Job, model: FittedModel, hardware: Hardware, report: Report) -> None:
+    assert job.train is not None and job.val is not None
+    findings = fit_model(model, job.recipe, job.train, job.val, hardware, report)
+    if hardware.rank == 0:
+        files.write_bytes(job.findings_uri, json.dumps(findings).encode())
+        files.write_bytes(job.weights_uri, serialise(model.state_dict()))
 
 
 def _train(job: Job, model: ActionModel, hardware: Hardware, report: Report) -> None:

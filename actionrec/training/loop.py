@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from actionrec.errors import ActionrecError
-from actionrec.evaluation.metrics import summarize
 from actionrec.models.base import ActionModel, Inputs
 from actionrec.models.compiling import compiling
 from actionrec.recipe import Recipe
+from actionrec.recipe.training import Metric
+from actionrec.tasks import task_of
 from actionrec.training.checkpoints import Checkpoints, Progress, Record
 from actionrec.training.feed import Feed, in_batches
 from actionrec.training.hardware import Hardware
@@ -23,7 +25,6 @@ from actionrec.training.step import Step, without_notices
 
 Report = Callable[[list[Record]], None]
 """Called on rank 0 after each epoch, with every epoch so far."""
-VALIDATION_METRICS = ("loss", "top1", "top5", "mean_top5_recall")
 
 
 class StageLoop:
@@ -44,8 +45,8 @@ class StageLoop:
         self.val = val
         self.train_feed = Feed(model, name, train.footage, inputs, hardware)
         self.val_feed = Feed(model, name, val.footage, inputs, hardware)
-        place = {label: index for index, label in enumerate(train.dataset.labels)}
-        self.targets = torch.tensor([place[clip.label] for clip in train.dataset.clips])
+        self.task = task_of(recipe)
+        self.targets = self.task.targets(train.dataset)
         seed = (recipe.seed, list(model.stages()).index(name))
         # A history is not augmented, so it need be loaded only once.
         views = 1 if all(spec.sample.mode == "history" for spec in inputs.values()) else settings.cached_views
@@ -59,7 +60,9 @@ class StageLoop:
         parts = self._my_parts(next(self.plan.batches(range(1))))
         examples = map(self.train_feed.encode_now, {len(part): part for part in parts}.values())
         with compiling(self.recipe.train.compile), without_notices():
-            self.learn = Step(self.model, self.name, self.settings, self.hardware, examples=examples)
+            self.learn = Step(
+                self.model, self.name, self.settings, self.hardware, task=self.task, examples=examples
+            )
             if progress.optimiser:
                 self.learn.optimiser.load_state_dict(progress.optimiser)
             self._take_steps(steps, progress, checkpoints, report)
@@ -135,7 +138,7 @@ class StageLoop:
     def _validate(self, progress: Progress) -> Record:
         with compiling(False):
             scores = score_clips(self.val_feed, self.val, self.recipe)
-        metrics = summarize(predictions_of(scores, self.val, self.recipe))
+        metrics = self.task.metrics(predictions_of(scores, self.val, self.recipe))
         self.model.train_stage(self.name)
         select = self.settings.select
         if select != "last":
@@ -146,7 +149,7 @@ class StageLoop:
                     name: tensor.to("cpu", copy=True) for name, tensor in weights.items()
                 }
                 progress.best_merit = merit
-        return {f"val_{name}": metrics[name] for name in VALIDATION_METRICS if name in metrics}
+        return {f"val_{name}": metrics[name] for name in get_args(Metric) if name in metrics}
 
     def _losses(self, history: list[Record]) -> dict[int, float]:
         """What steers a plateau schedule, by epoch."""

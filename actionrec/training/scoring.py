@@ -7,21 +7,21 @@ import torch
 
 from actionrec.datasets.clips import Clip
 from actionrec.evaluation.metrics import Predictions
-from actionrec.models.base import probabilities
 from actionrec.recipe import Recipe
+from actionrec.tasks import task_of
 from actionrec.training.feed import Feed, in_batches
 from actionrec.training.samples import Samples
 
 
 def score_clips(feed: Feed, samples: Samples, recipe: Recipe) -> np.ndarray:
     """(N, horizons, K): the mean probabilities over each item's test views. Every rank gets them all."""
-    hardware, draws = feed.hardware, feed.test_draws()
+    hardware, draws, task = feed.hardware, feed.test_draws(), task_of(recipe)
     batches = in_batches(draws[hardware.rank :: hardware.ranks], scoring_batch(recipe))
     feed.model.eval()
     mine = []
     for encoded in feed.encoded(batches):
         with torch.no_grad(), hardware.autocast():
-            mine += list(probabilities(feed.model.classify(encoded, feed.stage)).cpu().numpy())
+            mine += list(task.probabilities(feed.model.classify(encoded, feed.stage)).cpu().numpy())
     by_rank = hardware.gather(mine)
     items, item_of_clip = _items(samples)
     sums, counts = np.zeros((len(items), *by_rank[0][0].shape), np.float32), np.zeros(len(items), np.float32)
@@ -33,11 +33,7 @@ def score_clips(feed: Feed, samples: Samples, recipe: Recipe) -> np.ndarray:
 
 
 def predictions_of(scores: np.ndarray, samples: Samples, recipe: Recipe) -> Predictions:
-    dataset = replace(samples.dataset, clips=_items(samples)[0])
-    if not recipe.history:
-        return Predictions(dataset, scores)
-    horizons = tuple(recipe.history.step_seconds * step for step in range(scores.shape[1], 0, -1))
-    return Predictions(dataset, scores, horizons, -recipe.history.headline_steps(horizons=len(horizons)))
+    return task_of(recipe).predictions(replace(samples.dataset, clips=_items(samples)[0]), scores)
 
 
 def scoring_batch(recipe: Recipe) -> int:

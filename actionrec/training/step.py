@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from actionrec.models.base import ActionModel, Inputs
 from actionrec.recipe.training import StageSettings
+from actionrec.tasks import Task
 from actionrec.training.hardware import Hardware
 from actionrec.training.optimiser import make_optimiser
 
@@ -75,10 +75,11 @@ class Step:
         settings: StageSettings,
         hardware: Hardware,
         *,
+        task: Task,
         examples: Iterator[Inputs],
     ) -> None:
         """`examples` has one for each size of part. They are drawn only if the passes are to be recorded."""
-        self.settings, self.hardware = settings, hardware
+        self.settings, self.hardware, self.task = settings, hardware, task
         model.train_stage(stage)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimiser = make_optimiser(model.stages()[stage], settings)
@@ -115,11 +116,8 @@ class Step:
 
     def _backward(self, inputs: Inputs, targets: Tensor, clips: int) -> Tensor:
         logits = self.trained(inputs).float()
-        logits = logits.reshape(len(targets), -1, logits.shape[-1])  # (B, horizons, K)
-        repeated = targets.repeat_interleave(logits.shape[1])
-        smoothing = self.settings.label_smoothing
-        loss = F.cross_entropy(logits.flatten(0, 1), repeated, label_smoothing=smoothing) * len(targets)
+        loss = self.task.loss(logits, targets, self.settings) * len(targets)
         # DDP averages over the ranks, whose shares may differ in size.
         (loss * self.hardware.ranks / clips).backward()
-        right = logits[:, -1].argmax(dim=-1) == targets
+        right = self.task.correct(logits, targets)
         return torch.stack([loss.detach(), right.sum(), loss.new_full((), len(targets))])

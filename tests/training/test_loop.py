@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from actionrec.errors import ActionrecError
 from actionrec.recipe import load_recipe
 from actionrec.recipe.training import StageSettings
+from actionrec.sampling.timing import Span
 from actionrec.training import feed
 from actionrec.training.checkpoints import Checkpoints
-from actionrec.training.job import check_stages, run_job
+from actionrec.training.job import Job, check_stages, run_job
 from actionrec.training.optimiser import lr_factor
 from actionrec.training.samples import Plan
-from tests.support.jobs import tiny_job, untimed
+from tests.support.jobs import random_samples, tiny_job, untimed
 
 
 def weights_after(job):
@@ -93,6 +94,20 @@ def test_the_best_validation_epoch_is_kept(tmp_path):
     loss = -np.log(predictions.scores[np.arange(3), -1, predictions.truth]).mean()
     assert min(losses) < losses[-1], "random labels must overfit, or this shows nothing"
     assert loss == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_training_and_validation_accuracy_are_at_the_same_horizon(tmp_path):
+    job, reports = tiny_job("anticipation", tmp_path, {"model.inputs": ["rgb"]}), []
+    quarters = {"inputs.rgb.sample.step_seconds": 0.25, "inputs.rgb.extract.fps": 4}
+    still = {"model.dropout": 0, "model.encoder_dropout": 0, "train.lr": 1e-30, "train.batch_size": 60}
+    samples = random_samples(job.task, 60, seed=0)
+    samples = replace(samples, footage=[replace(each, span=Span(5)) for each in samples.footage])
+    task = replace(job.task, inputs={"rgb": job.task.inputs["rgb"]})
+    job = Job(load_recipe(job.recipe, quarters | still), task, job.folder, {"val": samples}, samples, samples)
+    run_job(job, reports.append)
+    (record,), by_horizon = reports[-1], job.predictions("val").by_horizon["top1"]
+    assert record["val_top1"] != by_horizon[-1], "the nearest horizon must differ, or this shows nothing"
+    assert record["train_top1"] == pytest.approx(record["val_top1"])
 
 
 def test_a_diverging_run_stops_and_leaves_no_weights(tmp_path):

@@ -11,6 +11,7 @@ import torch
 from actionrec.models.catalog import MODELS
 from actionrec.training.job import run_job
 from tests.support.jobs import tiny_job, untimed
+from tests.support.nearest_clip import fitted_job
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +53,7 @@ def work(rank, folder):
 
     for name in MODELS:
         train(name, name)
+    run_job(fitted_job(f"{folder}/fitted"), lambda _: None)
     train("plain", "anticipation", PLAIN)
     train("unbroken", "tsn", RESUMED)
     classify = TSN.classify
@@ -96,6 +98,13 @@ def test_two_ranks_match_one_with_the_whole_batch(folder, tmp_path):
     assert len(one.guesses) == 7 and (one.guesses >= 0).all()
     np.testing.assert_array_equal(one.guesses[:, 0], two.guesses[:, 0])
     np.testing.assert_allclose(one.scores, two.scores, atol=1e-5)
+
+
+def test_a_model_that_only_the_first_rank_completes_scores_as_on_one_rank(folder, tmp_path):
+    alone, shared = fitted_job(tmp_path), fitted_job(folder / "fitted")
+    run_job(alone, lambda _: None)
+    assert shared.findings() == alone.findings() | {"ranks": 2}
+    np.testing.assert_allclose(shared.predictions("test").scores, alone.predictions("test").scores, atol=1e-5)
 
 
 def test_two_ranks_resume_mid_epoch_to_the_same_weights_and_metrics(folder):

@@ -5,8 +5,10 @@ import torch
 from torch import nn
 
 from actionrec.models.base import ActionModel, InputSpec, Task
+from actionrec.recipe import load_recipe
 from actionrec.recipe.section import Section
 from actionrec.recipe.training import StageSettings, Training
+from actionrec.tasks.recognition import Recognition
 from actionrec.training.hardware import Hardware
 from actionrec.training.step import Step
 
@@ -26,7 +28,14 @@ class Own(ActionModel):
 
 def learn(model, *, parts=1, is_replayed=False):
     hardware = Hardware.find(Training(device="cpu", precision="float32"))
-    step = Step(model, "train", StageSettings(optimizer="sgd", lr=1, clip_norm=0.01), hardware, examples=())
+    step = Step(
+        model,
+        "train",
+        StageSettings(optimizer="sgd", lr=1, clip_norm=0.01),
+        hardware,
+        task=Recognition(load_recipe("tsn-rgb")),
+        examples=(),
+    )
     step.is_replayed = is_replayed
     inputs = torch.randn(parts, 4, 3, generator=torch.Generator().manual_seed(1))
     step(({"x": x} for x in inputs), [torch.tensor([0, 1, 1, 0])] * parts, clips=4 * parts, lr_factor=1)

@@ -1,0 +1,13 @@
+"""The dictionary of tasks. A task says what a model's outputs mean: how they are learnt, judged and told."""
+
+from actionrec.recipe import Recipe
+from actionrec.tasks.anticipation import Anticipation
+from actionrec.tasks.base import Task
+from actionrec.tasks.recognition import Recognition
+
+# A recipe's task is the first that suits it, so the most general comes last.
+TASKS: dict[str, type[Task]] = {"anticipation": Anticipation, "recognition": Recognition}
+
+
+def task_of(recipe: Recipe) -> Task:
+    return next(task for task in TASKS.values() if task.suits(recipe))(recipe)

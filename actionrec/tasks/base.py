@@ -1,0 +1,66 @@
+"""What training, evaluation and prediction know of a task.
+
+Shapes use N clips of a split, B clips of a batch, K classes, and H answers for each clip, such as horizons.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from actionrec.datasets.clips import Dataset
+from actionrec.evaluation.metrics import Predictions
+from actionrec.recipe import Recipe
+from actionrec.recipe.training import StageSettings
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    recipe: Recipe
+
+    looks_ahead: ClassVar[bool] = False
+    """Whether the model sees only what comes before a clip, and none of the clip itself."""
+
+    @staticmethod
+    @abstractmethod
+    def suits(recipe: Recipe) -> bool:
+        """Whether this is what the recipe's model is asked to do."""
+
+    @abstractmethod
+    def targets(self, dataset: Dataset) -> Tensor:
+        """What is to be learnt of each clip, with N first."""
+
+    @abstractmethod
+    def loss(self, logits: Tensor, targets: Tensor, settings: StageSettings) -> Tensor:
+        """The mean loss of a batch."""
+
+    @abstractmethod
+    def correct(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """(B,) whether each clip's answer is right, as `metrics` would judge it."""
+
+    @abstractmethod
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """A model's output as float32 (B, H, K)."""
+
+    def headline(self, answers: int) -> int:
+        """Which of H `answers` is the one that is reported, counted from the end."""
+        return -1
+
+    @abstractmethod
+    def predictions(self, dataset: Dataset, scores: np.ndarray) -> Predictions:
+        """(N, H, K) probabilities, beside the truth."""
+
+    @abstractmethod
+    def metrics(self, predictions: Predictions) -> dict[str, float]:
+        """Every figure by its name. `loss` and `top1` are always among them."""
+
+    @abstractmethod
+    def answer(self, labels: Sequence[str], scores: np.ndarray) -> dict[str, Any]:
+        """What a prediction says, from (K,) probabilities."""
+
+    @abstractmethod
+    def timeline_defaults(self, *, window_seconds: float) -> tuple[float, float]:
+        """The seconds that a timeline's scores are smoothed over, and the score that a segment needs."""
