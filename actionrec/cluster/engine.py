@@ -33,7 +33,7 @@ class Engine:
         self.cluster, self.settings = cluster, settings
         self._before_ray, self._await_gpus = before_ray, await_gpus
         self._stopping = threading.Event()
-        # Each thread only waits for its own decoder process.
+        # Each thread waits for its own decoder process, and then runs any network on what it gave.
         self._threads = ThreadPoolExecutor(local_cpus(), initializer=cancel_on, initargs=(self._stopping,))
 
     def __enter__(self) -> Self:
@@ -78,14 +78,7 @@ class Engine:
     def _map_here(
         self, function: Callable[[Any], Any], jobs: list[Any], then: Callable[[Any], Any]
     ) -> Iterator[tuple[int, Any]]:
-        one_at_a_time = threading.Lock()
-
-        def work(job: Any) -> Any:
-            result = function(job)
-            with one_at_a_time:
-                return then(result)
-
-        futures = {self._threads.submit(work, job): index for index, job in enumerate(jobs)}
+        futures = {self._threads.submit(lambda j: then(function(j)), job): n for n, job in enumerate(jobs)}
         return ((futures[future], future.result()) for future in as_completed(futures))
 
 

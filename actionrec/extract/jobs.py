@@ -1,21 +1,24 @@
 """Ingest's units of work: files to examine, and pieces of files to turn into shards."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from actionrec.errors import BadSource
 from actionrec.extract import watchdog
+from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
 from actionrec.extract.capture import capture
 from actionrec.extract.isolation import isolated
+from actionrec.extract.networks import Networks
 from actionrec.extract.sources import Source, changed, fetched_ahead, has_changed
-from actionrec.recipe.inputs import Extract, Features, Flow, Frames, Network, Objects
+from actionrec.recipe.inputs import Extraction
 from actionrec.store import file_index
 from actionrec.store.file_index import FileFacts
-from actionrec.store.table import Extracted, Row, Table
+from actionrec.store.table import Extracted, Table
 
 PIECE_SECONDS = 60
 """A longer video is split by time, which bounds memory and spreads one file over many workers."""
@@ -33,7 +36,7 @@ class Piece:
 
 
 @dataclass
-class Batch:
+class PendingShard:
     """Rows on their way into one shard of a table."""
 
     table: Table
@@ -45,8 +48,8 @@ class Batch:
 
     @property
     def needs_network(self) -> bool:
-        """Whether its rows are still pictures, which say nothing of the shard's size."""
-        return isinstance(self.table.settings, Network)
+        """Whether its rows are still captures, which say nothing of the shard's size."""
+        return isinstance(self.table.settings, NetworkExtractor)
 
     def add(self, extracted: list[Extracted]) -> None:
         self.extracted += extracted
@@ -55,8 +58,19 @@ class Batch:
             self.size += added
             self.is_full = self.size + added > SHARD_BYTES
 
-    def commit(self) -> None:
-        self.table.commit(self.extracted, self.rejected)
+    def commit(self, networks: Networks | None = None) -> None:
+        extracted = self.extracted
+        if isinstance(extractor := self.table.settings, NetworkExtractor):
+            assert networks is not None
+            # One source at a time, since its pictures share a size.
+            captures: dict[str, list[Capture]] = defaultdict(list)
+            for each in extracted:
+                captures[each.source] += each.rows
+            rows = {source: iter(networks.rows(extractor, some)) for source, some in captures.items()}
+            extracted = [
+                each._replace(rows=[next(rows[each.source]) for _ in each.rows]) for each in extracted
+            ]
+        self.table.commit(extracted, self.rejected)
 
 
 def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, FileFacts]:
@@ -82,9 +96,10 @@ def cut_pieces(
     source: Source, key: str, wanted: Mapping[Table, list[range]], seconds: float | None
 ) -> list[Piece]:
     """Split a source's wanted steps by time. The last piece keeps whatever lies past `seconds`."""
-    last = math.ceil(seconds / PIECE_SECONDS) - 1 if seconds else 0
     parts: dict[int, dict[Table, list[range]]] = defaultdict(lambda: defaultdict(list))
     for table, ranges in wanted.items():
+        is_whole = not seconds or extractor_of(table.settings).keeps_state
+        last = 0 if is_whole else math.ceil((seconds or 0) / PIECE_SECONDS) - 1
         per_part = math.ceil(PIECE_SECONDS * table.settings.fps)
         for steps in ranges:
             while steps:
@@ -101,66 +116,63 @@ def _cost(source: Source, wanted: Mapping[Table, list[range]], seconds: float | 
         cost += (0.002 + 3e-8 * source.size / seconds) * min(seconds, PIECE_SECONDS)  # to decode
         for table, ranges in wanted.items():
             stop = math.ceil(seconds * table.settings.fps)
-            cost += _step_cost(table.settings) * sum(len(range(r.start, min(r.stop, stop))) for r in ranges)
+            steps = sum(len(range(r.start, min(r.stop, stop))) for r in ranges)
+            cost += extractor_of(table.settings).step_cost * steps
     return cost
 
 
-def _step_cost(settings: Extract) -> float:
-    match settings:
-        case Frames():
-            return 0.0003 * (settings.short_side / 256) ** 2
-        case Flow():
-            return 0.0003 + 0.003 * (settings.short_side / 256) ** 2
-        case Features():
-            network = 0.04 * math.prod(settings.image.shape) / 224**2
-            return network + settings.stack * _step_cost(settings.pictures)
-        case Objects():
-            return 0.3 * (settings.short_side / 320) ** 2
-    return 0.0001
-
-
-def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[Batch]:
-    """Store the pieces' rows, many pieces to a shard. Returns the batches that still need a network."""
+def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[PendingShard]:
+    """Store the pieces' rows, many pieces to a shard. Returns the shards that still need a network."""
     waiting = []
     with ThreadPoolExecutor(1) as writer:  # so that decoding does not wait for the disk or S3
         writing = writer.submit(lambda: None)
-        for batch in _batches(pieces, timeout_seconds):
-            if batch.needs_network:
-                waiting.append(batch)
+        for shard in _shards(pieces, timeout_seconds):
+            if shard.needs_network:
+                waiting.append(shard)
             else:
                 writing.result()
-                writing = writer.submit(batch.commit)
-                del batch  # or it would outlive its writing, until the next one is full
+                writing = writer.submit(shard.commit)
+                del shard  # or it would outlive its writing, until the next one is full
         writing.result()
     return waiting
 
 
-def _batches(pieces: list[Piece], timeout_seconds: int) -> Iterator[Batch]:
-    batches: dict[Table, Batch] = {}
+def network_step(weights_folder: str) -> Callable[[list[PendingShard]], None]:
+    """The second step of a job: it stores the shards that `decode` left for a network."""
+    return functools.partial(_commit_all, Networks(weights_folder, threads=1))
+
+
+def _commit_all(networks: Networks, shards: list[PendingShard]) -> None:
+    for shard in shards:
+        shard.commit(networks)
+
+
+def _shards(pieces: list[Piece], timeout_seconds: int) -> Iterator[PendingShard]:
+    shards: dict[Table, PendingShard] = {}
     for piece, source in zip(pieces, fetched_ahead(each.source for each in pieces), strict=True):
-        _add_piece(replace(piece, source=source), batches, timeout_seconds)
+        _add_piece(replace(piece, source=source), shards, timeout_seconds)
         for table in piece.wanted:
-            if batches[table].is_full:
-                yield batches.pop(table)
-    yield from batches.values()
+            if shards[table].is_full:
+                yield shards.pop(table)
+    yield from shards.values()
 
 
-def _add_piece(piece: Piece, batches: dict[Table, Batch], timeout_seconds: int) -> None:
-    its_batches = [batches.setdefault(table, Batch(table)) for table in piece.wanted]
+def _add_piece(piece: Piece, shards: dict[Table, PendingShard], timeout_seconds: int) -> None:
+    its_shards = [shards.setdefault(table, PendingShard(table)) for table in piece.wanted]
     try:
         found = isolated(_decode, piece, timeout_seconds=timeout_seconds)
     except BadSource as error:
         _check_unchanged(piece.source)  # or the new content's fault would be remembered against the old
-        for batch in its_batches:
-            batch.rejected[piece.key] = str(error)
+        for shard in its_shards:
+            shard.rejected[piece.key] = str(error)
     else:
-        for batch in its_batches:
-            batch.add(found[batch.table])
+        for shard in its_shards:
+            shard.add(found[shard.table])
 
 
 def _decode(piece: Piece) -> dict[Table, list[Extracted]]:
     steps = {table.settings: itertools.chain(*ranges) for table, ranges in piece.wanted.items()}
-    rows: dict[Extract, dict[int, Row]] = {settings: {} for settings in steps}
+    rows: dict[Extraction, dict[int, Capture]] = {settings: {} for settings in steps}
     for settings, step, row in capture(piece.source, steps, decoder=next(iter(piece.wanted)).decoder):
         rows[settings][step] = row
     _check_unchanged(piece.source)
@@ -176,5 +188,5 @@ def _check_unchanged(source: Source) -> None:
             raise changed(source.path)
 
 
-def _leading(rows: Mapping[int, Row], steps: Iterable[int]) -> list[Row]:
+def _leading(rows: Mapping[int, Capture], steps: Iterable[int]) -> list[Capture]:
     return [rows[step] for step in itertools.takewhile(rows.__contains__, steps)]

@@ -10,6 +10,11 @@ from actionrec.media.video.frame import Frame
 TOLERANCE_SECONDS = 1e-3
 
 
+def strictly(seconds: float) -> float:
+    """Takes back the tolerance, since anticipation may not see a frame even a millisecond early."""
+    return seconds - TOLERANCE_SECONDS + 1e-7
+
+
 class Playhead:
     """Looks up frames near a position that only moves forward, holding just the frames around it."""
 
@@ -33,6 +38,16 @@ class Playhead:
         """The last frame that has appeared by `seconds`."""
         index = self._count_by(seconds + TOLERANCE_SECONDS)
         return self._held[max(index - 1, 0)] if self._held else None
+
+    def pair(self, start_seconds: float, stop_seconds: float) -> tuple[Frame, Frame] | None:
+        """Two different frames that show the motion between these times, or None at the video's end."""
+        first = self.at(start_seconds)
+        if first is None:
+            return None
+        second = self.latest(stop_seconds)
+        if second is first:  # the video is slower than the table, which does not mean that nothing moves
+            second = self.after(first)
+        return (first, second) if second else None
 
     def after(self, frame: Frame) -> Frame | None:
         index = self._count_by(frame.seconds)

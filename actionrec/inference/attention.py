@@ -8,10 +8,11 @@ import torch
 
 from actionrec.errors import ActionrecError
 from actionrec.extract.capture import capture
+from actionrec.extract.kinds.flow import Flow
+from actionrec.extract.kinds.frames import Frames
 from actionrec.inference.model import Model
 from actionrec.inference.reader import Readable
 from actionrec.models.base import ActionModel
-from actionrec.recipe.inputs import Flow, Frames
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import load_steps
 from actionrec.store.rows import MemoryRows

@@ -13,20 +13,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from actionrec.errors import ActionrecError, BadSource
+from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
 from actionrec.extract.capture import capture, count_steps
 from actionrec.extract.isolation import isolated
 from actionrec.extract.jobs import PIECE_SECONDS
 from actionrec.extract.sources import Source, find_source, why_unreadable
 from actionrec.fs import files
 from actionrec.inference.windows import Extent, Planner, Window
-from actionrec.recipe.inputs import Extract
+from actionrec.recipe.inputs import Extraction
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import why_misshapen
-from actionrec.store.table import Row
 
 T = TypeVar("T")
 Readable = str | os.PathLike[str] | bytes
-Captured = tuple[Extract, int, Row]
+Captured = tuple[Extraction, int, Capture]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Excerpt:
 @dataclass(frozen=True)
 class Reader:
     planner: Planner
-    shapes: Mapping[Extract, tuple[int, ...]]
+    shapes: Mapping[Extraction, tuple[int, ...]]
     """The shape of a step, by extractor."""
     source_fps: float | None
     isolate: bool
@@ -80,11 +80,12 @@ class Reader:
         else:
             found = capture(source, wanted, decoder=self.planner.recipe.data.decoder)  # type: ignore[assignment]
         for settings, step, row in found:
-            if isinstance(row, np.ndarray) and (reason := why_misshapen(row.shape, self.shapes[settings])):
+            is_row = isinstance(row, np.ndarray) and not isinstance(settings, NetworkExtractor)
+            if is_row and (reason := why_misshapen(row.shape, self.shapes[settings])):
                 raise BadSource(reason)
             yield settings, step, row
 
-    def _wanted(self, windows: Iterable[Window], settings: Extract) -> Iterator[int]:
+    def _wanted(self, windows: Iterable[Window], settings: Extraction) -> Iterator[int]:
         names = [name for name, spec in self.planner.inputs.items() if spec.extract == settings]
         pending: set[int] = set()
         for window in windows:
@@ -124,21 +125,22 @@ def check_times(span: Span, *, at: float | None = None) -> None:
 
 
 @functools.lru_cache(1)  # the rows of a CSV are often segments of one long video
-def _extent(source: Source, extracts: tuple[tuple[str, Extract], ...], decoder: str) -> Extent:
+def _extent(source: Source, extracts: tuple[tuple[str, Extraction], ...], decoder: str) -> Extent:
     seconds = source.seconds()
     lengths = {name: count_steps(source, each, seconds=seconds, decoder=decoder) for name, each in extracts}
     return Extent(seconds or min(lengths[name] / each.fps for name, each in extracts), lengths)
 
 
-def _captured(source: Source, wanted: Mapping[Extract, list[int]], decoder: str) -> list[Captured]:
+def _captured(source: Source, wanted: Mapping[Extraction, list[int]], decoder: str) -> list[Captured]:
     return list(capture(source, wanted, decoder=decoder))
 
 
-def _pieces(wanted: Mapping[Extract, Iterable[int]]) -> Iterator[dict[Extract, list[int]]]:
+def _pieces(wanted: Mapping[Extraction, Iterable[int]]) -> Iterator[dict[Extraction, list[int]]]:
     """A child process answers all at once, so a long video is asked for in pieces."""
+    is_whole = any(extractor_of(settings).keeps_state for settings in wanted)  # each would start from 0
 
-    def number(item: tuple[Extract, int]) -> float:
-        return item[1] / item[0].fps // PIECE_SECONDS
+    def number(item: tuple[Extraction, int]) -> float:
+        return 0 if is_whole else item[1] / item[0].fps // PIECE_SECONDS
 
     paired = (zip(itertools.repeat(settings), steps) for settings, steps in wanted.items())
     for _, items in itertools.groupby(heapq.merge(*paired, key=number), key=number):

@@ -13,10 +13,10 @@ from actionrec.console import plural, say
 from actionrec.datasets import Clip, Dataset, read_dataset
 from actionrec.errors import ActionrecError
 from actionrec.extract import jobs
+from actionrec.extract.base import NetworkExtractor
 from actionrec.extract.sources import Source, find_sources, why_unreadable
 from actionrec.fs import files
 from actionrec.recipe import Recipe
-from actionrec.recipe.inputs import Network
 from actionrec.resolution import choose_inputs, fetch_extractors
 from actionrec.sampling.timing import Span, needed_steps, why_unusable
 from actionrec.sampling.views import Footage, why_misshapen
@@ -153,10 +153,8 @@ def _examine(engine: Engine, workspace: Workspace, sources: list[Source]) -> dic
 def _extract(engine: Engine, workspace: Workspace, pieces: list[jobs.Piece]) -> None:
     work = functools.partial(jobs.decode, timeout_seconds=engine.settings.timeout_seconds)
     then = None
-    if any(isinstance(table.settings, Network) for piece in pieces for table in piece.wanted):
-        from actionrec.extract.networks import storing_extractor
-
-        then = functools.partial(storing_extractor, workspace.extractors)
+    if any(isinstance(table.settings, NetworkExtractor) for piece in pieces for table in piece.wanted):
+        then = functools.partial(jobs.network_step, workspace.extractors)
     engine.run("Extracting", work, pieces, [piece.cost for piece in pieces], then=then)
 
 

@@ -1,15 +1,11 @@
 """The dictionary of models."""
 
-import hashlib
-import importlib
-import sys
-from types import ModuleType
-
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.models.base import ActionModel, Task
 from actionrec.recipe.loading import validate
 from actionrec.recipe.schema import ModelSettings
 from actionrec.recipe.section import Section
+from actionrec.recipe.user_code import find_class
 
 # By name, so that a command imports only the model that it uses.
 MODELS = {
@@ -23,21 +19,10 @@ MODELS = {
 
 
 def model_class(settings: ModelSettings) -> type[ActionModel]:
-    module_name, _, name = MODELS.get(settings.kind, settings.kind).rpartition(":")
-    if not module_name:
-        raise ActionrecError(
-            unknown_name("model", settings.kind, MODELS) + " Name your own as file.py:Class."
-        )
-    try:
-        module = _run(settings.code, module_name) if settings.code else importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise ActionrecError(f"Cannot import the model {settings.kind}: {error}.") from error
-    found = getattr(module, name, None)
-    if not (isinstance(found, type) and issubclass(found, ActionModel)):
-        raise ActionrecError(
-            f"{module_name} has no class {name} that extends actionrec.models.base.ActionModel."
-        )
-    return found
+    kind = MODELS.get(settings.kind, settings.kind)
+    if ":" not in kind:
+        raise ActionrecError(unknown_name("model", kind, MODELS) + " Name your own as file.py:Class.")
+    return find_class(kind, settings.code, what="model", base=ActionModel)
 
 
 def model_options(settings: ModelSettings) -> Section:
@@ -47,16 +32,3 @@ def model_options(settings: ModelSettings) -> Section:
 def build_model(settings: ModelSettings, task: Task) -> ActionModel:
     """The model with random weights."""
     return model_class(settings)(model_options(settings), task)
-
-
-def _run(code: str, filename: str) -> ModuleType:
-    """A user's model file, as a module."""
-    name = "actionrec_user_" + hashlib.sha256(code.encode()).hexdigest()[:12]
-    if name not in sys.modules:
-        sys.modules[name] = ModuleType(name)
-        try:
-            exec(compile(code, filename, "exec"), sys.modules[name].__dict__)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 import simplejpeg
-from pydantic import TypeAdapter
 
 from actionrec.errors import ActionrecError, BadSource
+from actionrec.extract.kinds.flow import Flow
 from actionrec.extract.sources import find_source
 from actionrec.media.flow_codec import decode_flow
-from actionrec.recipe.inputs import Extract, Flow
+from actionrec.recipe.inputs import parse_extraction
 from actionrec.store.rows import StoredRows
 from actionrec.store.survey import Survey, content_of, held_steps
 from actionrec.store.table import StepRun, Table
@@ -49,7 +49,7 @@ def _pictures_of(found: Survey, content: str) -> Iterator[tuple[Table, list[Step
         if stored.about and stored.name.startswith(("frames-", "flow-")):
             for key, runs in stored.index.runs.items():
                 if content_of(key) == content and any(run.rows for run in runs):
-                    settings = TypeAdapter[Extract](Extract).validate_python(stored.about["settings"])
+                    settings = parse_extraction(stored.about["settings"])
                     yield Table(stored.uri, settings, stored.about["decoder"]), runs
 
 

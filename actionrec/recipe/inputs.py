@@ -1,16 +1,29 @@
 """The `inputs` part of a recipe: what is extracted for each of a model's inputs, and how it is sampled."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, SupportsIndex
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
+from actionrec.errors import unknown_name
 from actionrec.recipe.section import Section
+from actionrec.recipe.user_code import find_class
 
 Side = Annotated[int, Field(ge=8, le=4096)]
 Rate = Annotated[float, Field(gt=0, le=240)]
 Count = Annotated[int, Field(ge=1, le=4096)]
 InputKind = Literal["frames", "flow", "skeletons", "features"]
 SourceKind = Literal["video", "images", "skeleton", "array", "lmdb"]
+
+# By name, so that a command imports only the extractors that it uses.
+EXTRACTORS = {
+    "frames": "actionrec.extract.kinds.frames:Frames",
+    "flow": "actionrec.extract.kinds.flow:Flow",
+    "skeletons": "actionrec.extract.kinds.skeletons:Skeletons",
+    "arrays": "actionrec.extract.kinds.arrays:Arrays",
+    "lmdb": "actionrec.extract.kinds.lmdb:Lmdb",
+    "features": "actionrec.extract.kinds.features:Features",
+    "objects": "actionrec.extract.kinds.objects:Objects",
+}
 
 
 class Image(Section):
@@ -41,7 +54,10 @@ class Image(Section):
 
 
 class Extraction(Section):
-    """Everything that decides a table's rows. Step k of a table is at k / fps seconds."""
+    """Everything that decides a table's rows. Step k of a table is at k / fps seconds.
+
+    `actionrec.extract.base.Extractor` extends this with the code that makes the rows.
+    """
 
     reads: ClassVar[tuple[SourceKind, ...]] = ("video", "images")
     gives: ClassVar[InputKind] = "features"
@@ -51,94 +67,38 @@ class Extraction(Section):
 
     fps: Rate
     """Steps a second. Sources are resampled by timestamp."""
+    kind: str
+    """A built-in extractor, or a class of your own as `file.py:Class` or `package.module:Class`."""
+    code: str | None = Field(None, exclude_if=lambda code: code is None)
+    """The text of `file.py`, filled in so that it travels with the settings."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Another process cannot import a class that was run from text, so it gets the fields."""
+        return (parse_extraction, (self.model_dump(),)) if self.code else super().__reduce_ex__(protocol)
 
 
-class Frames(Extraction):
-    gives = "frames"
-
-    kind: Literal["frames"] = "frames"
-    short_side: Side = 256
-    """Larger videos are scaled down to this. Smaller ones are kept as they are."""
-    quality: int = Field(90, ge=1, le=100)
-    """JPEG quality."""
-
-
-class Flow(Extraction):
-    gives = "flow"
-
-    kind: Literal["flow"] = "flow"
-    short_side: Side = 256
-    quality: int = Field(90, ge=1, le=100)
-    method: Literal["tvl1", "dis"] = "tvl1"
-    bound: float = Field(20, gt=0)
-    """Flow is clipped to this many pixels a step."""
+def parse_extraction(fields: Any) -> Any:
+    """Settings as the class that their `kind` names."""
+    if not isinstance(fields, dict):
+        return fields
+    kind, code = str(fields.get("kind", "")), fields.get("code")
+    if ":" not in (name := EXTRACTORS.get(kind, kind)):
+        raise ValueError(unknown_name("extractor", kind, EXTRACTORS) + " Name your own as file.py:Class.")
+    found = find_class(name, None if code is None else str(code), what="extractor")
+    if not (isinstance(found, type) and issubclass(found, Extraction)):
+        raise ValueError(f"{kind} does not extend actionrec.extract.base.Extractor")
+    return found.model_validate(fields)
 
 
-class Skeletons(Extraction):
-    reads = ("skeleton", "array")
-    gives = "skeletons"
-
-    kind: Literal["skeletons"] = "skeletons"
-    persons: int | None = Field(2, ge=1, le=16)
-    """How many people to keep. None is one if a sample of DATA's files holds no more, and otherwise two."""
-    copy_single_person: bool = False
-    """In one-person `.skeleton` files, repeat that person as the second, as STTFormer does on NTU 120."""
-
-
-class Arrays(Extraction):
-    """Features that the user brings as T×D `.npy` files."""
-
-    reads = ("array",)
-
-    kind: Literal["arrays"] = "arrays"
-
-
-class Lmdb(Extraction):
-    """The published RU-LSTM features, whose frames count from 1."""
-
-    reads = ("lmdb",)
-    first_step = 1
-
-    kind: Literal["lmdb"] = "lmdb"
-    folder: str
-    """The modality's LMDB folder within DATA."""
-
-
-class Network(Extraction):
-    """Rows that a neural network computes from pictures."""
-
-    pretrained: bool = True
-    """False gives seeded random weights, which need no download."""
-    digest: str | None = None
-    """The hash of the weights. Filled in when they are fetched."""
-
-
-class Features(Network):
-    kind: Literal["features"] = "features"
-    backbone: str = "resnet18.a1_in1k"
-    """A timm model, or `models:/NAME/VERSION` for a registered TSN, which also fixes the fields below."""
-    registered: str | None = None
-    """The registered model that the weights came from. Filled in."""
-    pictures: Annotated[Frames | Flow, Field(discriminator="kind")] = Frames(fps=1)
-    """What the network sees. For flow, `fps` is the rate of the fields within a stack."""
-    stack: Count = 1
-    """Flow fields a step. The stack ends at the step's time."""
-    image: Image = Image()
-
-
-class Objects(Network):
-    kind: Literal["objects"] = "objects"
-    detector: str = "fasterrcnn_mobilenet_v3_large_320_fpn"
-    """A torchvision Faster R-CNN by name, or a Hugging Face detector such as `facebook/detr-resnet-50`."""
-    weights: str | None = None
-    """A state dictionary file for the torchvision detector."""
-    short_side: Side = 320
-    min_confidence: float = Field(0.05, ge=0, le=1)
-
-
-Extract = Annotated[
-    Frames | Flow | Skeletons | Arrays | Lmdb | Features | Objects, Field(discriminator="kind")
-]
+def __getattr__(name: str) -> Any:
+    """The names that have moved to `actionrec.extract`, until their last importers follow."""
+    if name == "Extract":
+        return Extraction
+    if name == "Network":
+        return find_class("actionrec.extract.base:NetworkExtractor", None, what="extractor")
+    if name.lower() in EXTRACTORS:
+        return find_class(EXTRACTORS[name.lower()], None, what="extractor")
+    raise AttributeError(name)
 
 
 class Sampling(Section):
@@ -177,7 +137,7 @@ class Pose(Section):
 
 
 class Input(Section):
-    extract: Extract
+    extract: Annotated[SerializeAsAny[Extraction], BeforeValidator(parse_extraction)]
     sample: Sampling = Sampling()
     image: Image = Image()
     pose: Pose = Pose()

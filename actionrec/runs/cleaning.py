@@ -8,8 +8,8 @@ from rich.filesize import decimal
 
 from actionrec.console import say
 from actionrec.errors import ActionrecError
+from actionrec.extract.base import NetworkExtractor
 from actionrec.fs import files
-from actionrec.recipe.inputs import Network
 from actionrec.store import maintenance
 from actionrec.store.maintenance import Removal, Wanted
 from actionrec.store.survey import Damage, Survey, survey
@@ -83,6 +83,6 @@ def _wanted(space: Workspace, backend: "Backend") -> Wanted:
         for each in recipe.used_inputs.values():
             table = Table.of(space.store, each.extract, decoder=recipe.data.decoder)
             wanted.tables.add(posixpath.basename(table.uri))
-            if isinstance(each.extract, Network) and each.extract.digest:
+            if isinstance(each.extract, NetworkExtractor) and each.extract.digest:
                 wanted.weights.add(each.extract.digest)
     return wanted

@@ -10,7 +10,7 @@ import numpy as np
 import simplejpeg
 
 from actionrec.media.flow_codec import FLOW_ZERO, decode_planes
-from actionrec.recipe.inputs import Flow, Frames, Image
+from actionrec.recipe.inputs import Extraction, Image
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 GREY_MEAN, GREY_STD = 0.449, 0.226
@@ -51,8 +51,8 @@ class Framing(NamedTuple):
     offset: np.ndarray
 
 
-def channels_of(pictures: Frames | Flow, image: Image, *, stack: int) -> int:
-    return 2 * stack if isinstance(pictures, Flow) else 1 if image.grey else 3
+def channels_of(pictures: Extraction, image: Image, *, stack: int) -> int:
+    return 2 * stack if pictures.gives == "flow" else 1 if image.grey else 3
 
 
 def normalised(pixels: Any, gain: Any, offset: Any) -> Any:
@@ -63,7 +63,7 @@ def normalised(pixels: Any, gain: Any, offset: Any) -> Any:
 
 
 def picture_view(
-    stacks: Stacks, pictures: Frames | Flow, image: Image, *, rng: np.random.Generator | None
+    stacks: Stacks, pictures: Extraction, image: Image, *, rng: np.random.Generator | None
 ) -> PictureView:
     """Decode T steps, each one frame or a stack of flow fields. `rng=None` gives the test view."""
     framing = choose_framing(stacks, pictures, image, rng)
@@ -76,7 +76,7 @@ def picture_view(
         return cv2.flip(out, 1, out) if framing.flip else out
 
     pixels = np.empty((len(stacks), height, width, framing.gain.size), np.uint8)
-    if isinstance(pictures, Flow):
+    if pictures.gives == "flow":
         crop_planes = functools.cache(lambda data: [crop(plane) for plane in decode_planes(data)])
         for stack, out in zip(stacks, pixels, strict=True):
             cv2.merge([plane for data in stack for plane in crop_planes(data)], out)
@@ -91,9 +91,9 @@ def picture_view(
 
 
 def choose_framing(
-    stacks: Stacks, pictures: Frames | Flow, image: Image, rng: np.random.Generator | None
+    stacks: Stacks, pictures: Extraction, image: Image, rng: np.random.Generator | None
 ) -> Framing:
-    is_flow = isinstance(pictures, Flow)
+    is_flow = pictures.gives == "flow"
     height, width = simplejpeg.decode_jpeg_header(stacks[0][0])[:2]
     box = choose_box((height // 2 if is_flow else height, width), image, rng)
     flip = rng is not None and image.flip and rng.random() < 0.5

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from actionrec.recipe.inputs import Flow, Frames, Input
+from actionrec.recipe.inputs import Input
 from actionrec.sampling.images import PictureView, picture_view
 from actionrec.sampling.skeletons import skeleton_view
 from actionrec.sampling.timing import Span, choose_steps, count_views
@@ -51,7 +51,7 @@ def _generator(seed: Sequence[int] | None, purpose: int) -> np.random.Generator 
 def load_steps(rows: Rows, steps: np.ndarray, spec: Input, *, rng: np.random.Generator | None = None) -> Any:
     """One input's part of a view, from (T, stack) steps."""
     found, stack = rows.take(steps.ravel().tolist()), steps.shape[1]
-    if isinstance(spec.extract, Frames | Flow):
+    if spec.extract.gives in ("frames", "flow"):
         stacks = [found[start : start + stack] for start in range(0, len(found), stack)]
         return picture_view(stacks, spec.extract, spec.image, rng=rng)
     if spec.extract.gives == "skeletons":

@@ -9,11 +9,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from pydantic import TypeAdapter, ValidationError
-
 from actionrec.fs import files
 from actionrec.fs.files import File
-from actionrec.recipe.inputs import Extract
+from actionrec.recipe.inputs import parse_extraction
 from actionrec.store import file_index
 from actionrec.store.survey import Damage, StoredTable, Survey
 from actionrec.store.table import name_of
@@ -116,9 +114,12 @@ def plan_unused(found: Survey, wanted: Wanted, *, keep_days: float) -> tuple[lis
 
 def _has_newer_extractor(table: StoredTable) -> bool:
     """Then the runs that use the table would seem to name another."""
+    fields = table.about.get("settings", {})
+    if ":" in fields.get("kind", ""):  # a user's own, whose code is not run just to look at the store
+        return False
     try:
-        settings: Extract = TypeAdapter(Extract).validate_python(table.about.get("settings"))
-    except ValidationError:
+        settings = parse_extraction(fields)
+    except ValueError:
         return bool(table.about)
     return table.about.get("algorithm_version", 0) > settings.version
 

@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.fs.formats import check_format, fingerprint
-from actionrec.recipe.inputs import Extract
+from actionrec.recipe.inputs import Extraction
 
 FORMAT_VERSION = 1
 # A read fetches whole row groups, so they are about as large as a sample.
@@ -98,15 +98,16 @@ class Index:
 @dataclass(frozen=True)
 class Table:
     uri: str
-    settings: Extract
+    settings: Extraction
     decoder: str
 
     @classmethod
-    def of(cls, store: str, settings: Extract, *, decoder: str = "pyav") -> "Table":
+    def of(cls, store: str, settings: Extraction, *, decoder: str = "pyav") -> "Table":
         decoder = decoder if "video" in settings.reads else "none"
         # Field defaults are hashed too, so that a changed default cannot reuse old rows.
         key = fingerprint([settings.model_dump(mode="json"), settings.version, decoder])
-        return cls(files.join(store, f"{settings.kind}-{key[:12]}"), settings, decoder)
+        kind = settings.kind if ":" not in settings.kind else "own"
+        return cls(files.join(store, f"{kind}-{key[:12]}"), settings, decoder)
 
     @property
     def holds_pictures(self) -> bool:

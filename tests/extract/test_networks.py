@@ -4,16 +4,18 @@ import simplejpeg
 import torch
 
 from actionrec.errors import ActionrecError
-from actionrec.extract.networks import Extractor, _class_sums, fetch_weights, keep_weights
-from actionrec.recipe.inputs import Features, Objects
+from actionrec.extract.detectors import _class_sums
+from actionrec.extract.kinds.features import Features
+from actionrec.extract.kinds.objects import Objects
+from actionrec.extract.networks import Networks, keep_weights
 
 PICTURE = simplejpeg.encode_jpeg(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
 
 
 def rows(settings, pictures, folder):
-    digest = keep_weights(fetch_weights(settings), folder=str(folder))
+    digest = keep_weights(settings.fetch_weights(), folder=str(folder))
     return np.array(
-        Extractor(str(folder), "cpu").rows(settings.model_copy(update={"digest": digest}), pictures)
+        Networks(str(folder), "cpu").rows(settings.model_copy(update={"digest": digest}), pictures)
     )
 
 
@@ -27,7 +29,7 @@ def test_confidences_are_summed_by_class():
 
 def test_untrained_weights_are_the_same_every_time_so_their_table_is_reused():
     settings = Features(fps=1, backbone="test_resnet", pretrained=False)
-    assert fetch_weights(settings) == fetch_weights(settings)
+    assert settings.fetch_weights() == settings.fetch_weights()
 
 
 @pytest.mark.slow
@@ -41,7 +43,7 @@ def test_a_faster_rcnn_weights_file_sets_the_classes(tmp_path):
     (found,) = rows(settings, [PICTURE], tmp_path)
     assert found.shape == (4,) and found[2] == found.sum() > 0
     with pytest.raises(ActionrecError, match="does not hold the weights of a fasterrcnn_resnet50_fpn"):
-        fetch_weights(settings.model_copy(update={"detector": "fasterrcnn_resnet50_fpn"}))
+        settings.model_copy(update={"detector": "fasterrcnn_resnet50_fpn"}).fetch_weights()
 
 
 @pytest.mark.slow

@@ -1,0 +1,21 @@
+"""The published RU-LSTM features, whose frames count from 1."""
+
+import functools
+from typing import Literal
+
+from actionrec.extract.base import Extractor, StepReader
+from actionrec.extract.lmdb_features import read_row
+from actionrec.extract.playhead import Playhead
+from actionrec.extract.sources import Source
+
+
+class Lmdb(Extractor):
+    reads = ("lmdb",)
+    first_step = 1
+
+    kind: Literal["lmdb"] = "lmdb"
+    folder: str
+    """The modality's LMDB folder within DATA."""
+
+    def reader(self, source: Source, playhead: Playhead) -> StepReader:
+        return functools.partial(read_row, source.path, self.folder)
