@@ -245,3 +245,32 @@ def test_real_epic100_validation_list(real_data, tmp_path):
     (tmp_path / "EPIC_100_train.csv").touch()
 
     assert sizes(epic.annotations(Tree(str(tmp_path)), edition=100)) == (0, 9668)
+
+
+@pytest.mark.parametrize(
+    ("video", "frames", "fps"), [("P01_11", 120, 60), ("P01_101", 100, 50), ("P01_11", 60, 30)]
+)
+def test_epic_frame_folders_have_their_published_rate(tmp_path, video, frames, fps):
+    header = "video_id,start_timestamp,stop_timestamp,verb_class,noun_class\n"
+    (tmp_path / "EPIC_100_train.csv").write_text(f"{header}{video},00:00:01.00,00:00:02.00,0,0\n")
+    (tmp_path / "EPIC_100_validation.csv").write_text(header)
+    for part in ("verb", "noun"):
+        (tmp_path / f"EPIC_100_{part}_classes.csv").write_text(f"id,key\n0,{part}\n")
+    (folder := tmp_path / "P01/rgb_frames" / video).mkdir(parents=True)
+    for number in range(1, frames + 1):
+        (folder / f"frame_{number:010}.jpg").touch()
+
+    assert [clip.fps for clip in read(tmp_path).clips] == [fps]
+
+
+def test_kinetics_takes_replacements_and_lists_called_txt(tmp_path):
+    (mended := tmp_path / "replacement/replacement_for_corrupted_k400").mkdir(parents=True)
+    (mended / "train_000000_000010.mp4").touch()
+    for split in ("train", "val"):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / f"{split}_000000_000010.mp4").touch()
+        rows = f"label,youtube_id,time_start,time_end,split\nabseiling,{split},0,10,{split}\n"
+        (tmp_path / f"{split}.txt").write_text(rows)
+
+    found = [(Path(clip.path).parent, clip.label, clip.split) for clip in read(tmp_path).clips]
+    assert found == [(mended, "abseiling", "train"), (tmp_path / "val", "abseiling", "test")]

@@ -90,14 +90,19 @@ def locate(
     listed: Dataset,
     tree: Tree,
     *,
-    frames_fps: float,
+    frames_fps: float | Callable[[MediaEntry], float],
     key: Callable[[MediaEntry], str] = lambda source: source.stem,
+    preferred: Callable[[MediaEntry], bool] = lambda source: False,
 ) -> Dataset:
-    """Replace the names in `listed` with the files in `tree`, leaving out and counting those not there."""
-    # Where a clip was also unpacked into frames, the video wins.
-    found = {key(source): source for source in sorted(tree.sources, key=lambda source: not source.frames)}
+    """Replace the names in `listed` with the files in `tree`, leaving out and counting those not there.
+
+    Of several with one name, a `preferred` one wins, and then a video over its unpacked frames.
+    """
+    ranked = sorted(tree.sources, key=lambda source: (preferred(source), not source.frames))
+    found = {key(source): source for source in ranked}
+    rate = frames_fps if callable(frames_fps) else lambda source: frames_fps
     clips = [
-        replace(clip, path=source.uri, fps=frames_fps if source.frames else None)
+        replace(clip, path=source.uri, fps=rate(source) if source.frames else None)
         for clip in listed.clips
         if (source := found.get(clip.path))
     ]

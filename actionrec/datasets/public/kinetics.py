@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, labels_of
 from actionrec.datasets.public.common import locate, parse_table
-from actionrec.datasets.tree import Tree
+from actionrec.datasets.tree import MediaEntry, Tree
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
 
 COLUMNS = ("label", "youtube_id", "time_start", "time_end", "split")
-LIST_NAME = re.compile(r"(.*[-_])?(train|val|validate|test)\.csv")
+LIST_NAME = re.compile(r"(.*[-_])?(train|val|validate|test)\.(csv|txt)")  # Kinetics-600 calls its CSVs .txt
 MAX_LISTS = 16  # a tree with more such names is something else, and each look is a request
 
 
@@ -32,13 +32,19 @@ def _clip(row: dict[str, str]) -> Clip:
     return Clip(f"{video}_{start:06}_{stop:06}", row["label"], video, SPLIT_NAMES[row["split"]])
 
 
+def _is_replacement(source: MediaEntry) -> bool:
+    """CVDF's download has sound copies of its corrupt clips in `replacement/`, under the same names."""
+    return any(folder.startswith("replacement") for folder in source.folders)
+
+
 def read(tree: Tree, settings: DataSettings) -> Dataset:
-    clips = [clip for uri in find_lists(tree) for clip in parse_table(uri, _clip)]
+    clips = list(dict.fromkeys(clip for uri in find_lists(tree) for clip in parse_table(uri, _clip)))
     if not clips:
         raise ActionrecError(
             f"{tree.root} holds no train.csv with the columns {', '.join(COLUMNS)}. Put the lists under it."
         )
-    dataset = locate(Dataset(clips, labels_of(clips), official=True), tree, frames_fps=30)
+    listed = Dataset(clips, labels_of(clips), official=True)
+    dataset = locate(listed, tree, frames_fps=30, preferred=_is_replacement)
     if {"val", "test"} & {clip.split for clip in dataset.clips} != {"val"}:
         return dataset
     clips = [replace(clip, split="test") if clip.split == "val" else clip for clip in dataset.clips]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from actionrec.datasets.clips import Clip, Dataset, Split
 from actionrec.datasets.public.common import locate, parse_lines, parse_table, protocol, unique
-from actionrec.datasets.tree import Tree
+from actionrec.datasets.tree import MediaEntry, Tree
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
@@ -69,11 +69,24 @@ def feature_folder(tree: Tree) -> str | None:
     return found[0] if found else None
 
 
+def _frame_rate(folder: MediaEntry, annotated_seconds: float) -> float:
+    """EPIC-Kitchens publishes frames at 60 fps, or at 50 for videos with a three-digit number.
+
+    RU-LSTM's scripts unpack them at 30. Such a folder holds the annotated time at that rate alone.
+    """
+    if not (video := re.fullmatch(r"P\d\d_(\d{2,3})", folder.stem)):
+        return FPS
+    published = 60 if len(video[1]) == 2 else 50
+    return FPS if FPS <= folder.frames / (0.9 * annotated_seconds or 1) < published else published
+
+
 def locate_recordings(listed: Dataset, tree: Tree) -> Dataset:
     """Point each clip at its video's published features if they are there, or else at the video."""
     folder = feature_folder(tree)
     if folder is None:
-        return locate(listed, tree, frames_fps=FPS)
+        by_stop = sorted(listed.clips, key=lambda clip: clip.stop_seconds or 0)
+        annotated = {clip.path: clip.stop_seconds or 0 for clip in by_stop}
+        return locate(listed, tree, frames_fps=lambda frames: _frame_rate(frames, annotated[frames.stem]))
     paths = {video: files.join(folder, f"{video}.lmdb") for video in {clip.path for clip in listed.clips}}
     return replace(listed, clips=[replace(clip, path=paths[clip.path], fps=FPS) for clip in listed.clips])
 
