@@ -54,6 +54,8 @@ class Dataset:
     """By path, the time that rows mark as not annotated. It is neither a class nor background."""
     divided: dict[str, dict[Split, list[Range]]] = field(default_factory=dict)
     """By path, each split's time in a recording that lies in several. Read it with `annotated_ranges`."""
+    location: str = ""
+    """The file or folder that it was read from, which owns its remembered splits."""
 
 
 SPLIT_NAMES: dict[str, Split] = {

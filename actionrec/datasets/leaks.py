@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from actionrec.datasets.clips import Clip, span
 from actionrec.datasets.text import examples
@@ -23,6 +23,19 @@ def _named_splits(clips: list[Clip], members: Members) -> dict[str, Clip]:
     return {split: clips[index] for index in reversed(members) if (split := clips[index].split)}
 
 
+def overlapping_runs(clips: list[Clip], members: Members) -> list[Members]:
+    """One recording's `members` in order of time, cut wherever no segment runs on."""
+    runs: list[Members] = []
+    covered = -math.inf
+    for index in sorted(members, key=lambda index: span(clips[index])):
+        start, stop = span(clips[index])
+        if start >= covered:
+            runs.append([])
+        runs[-1].append(index)
+        covered = max(covered, stop)
+    return runs
+
+
 def footage(clips: list[Clip], contents: Mapping[str, str]) -> list[str]:
     """A name for each clip's footage, which does not depend on its path.
 
@@ -32,17 +45,14 @@ def footage(clips: list[Clip], contents: Mapping[str, str]) -> list[str]:
     names = [contents[clip.path] for clip in clips]
     for content, members in _collect(names).items():
         if len(_named_splits(clips, members)) > 1:
-            covered, name = -math.inf, content
-            for index in sorted(members, key=lambda index: span(clips[index])):
-                start, stop = span(clips[index])
-                if start >= covered:
-                    name = f"{content}@{start}"
-                names[index], covered = name, max(covered, stop)
+            for run in overlapping_runs(clips, members):
+                for index in run:
+                    names[index] = f"{content}@{span(clips[run[0]])[0]}"
     return names
 
 
-def find_units(clips: list[Clip], names: list[str]) -> list[Members]:
-    """The connected components of "same footage" and "same group"."""
+def find_units(clips: list[Clip], names: list[str], linked: Iterable[Members] = ()) -> list[Members]:
+    """The connected components of "same footage", "same group" and being `linked`."""
     parent = {name: name for name in names}
 
     def root(name: str) -> str:
@@ -51,7 +61,7 @@ def find_units(clips: list[Clip], names: list[str]) -> list[Members]:
             name = parent[name]
         return name
 
-    for first, *others in _collect(clip.group for clip in clips).values():
+    for first, *others in filter(None, [*_collect(clip.group for clip in clips).values(), *linked]):
         for index in others:
             parent[root(names[index])] = root(names[first])
     return list(_collect(map(root, names)).values())
@@ -87,6 +97,22 @@ def find_leaks(clips: list[Clip], names: list[str], units: list[Members]) -> lis
             f"Rows with no split share a group or footage with two splits: {examples(chains, limit=2)}."
         )
     return leaks
+
+
+def copies_among(clips: list[Clip], copies: Iterable[Collection[str]]) -> list[Members]:
+    """The clips of each set of files."""
+    of_file = _collect(clip.path for clip in clips)
+    return [[index for path in sorted(paths) for index in of_file.get(path, [])] for paths in copies]
+
+
+def find_parted_copies(clips: list[Clip], copies: list[Members]) -> list[str]:
+    """A sentence about copies of one video that lie in different splits, if there are any."""
+    if not (pairs := [_pair(sides) for sides in _divided(clips, copies)]):
+        return []
+    return [
+        f"DATA's own splits part what look like copies of one video: {examples(pairs, limit=2)}. "
+        "If they are copies, the held-out figures are too high: put them in one split."
+    ]
 
 
 def find_double_labels(clips: list[Clip], contents: Mapping[str, str]) -> list[str]:

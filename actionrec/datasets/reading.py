@@ -1,5 +1,7 @@
 """From what the user names to clips."""
 
+from dataclasses import replace
+
 from actionrec.datasets.background import add_background
 from actionrec.datasets.clips import Clip, Dataset
 from actionrec.datasets.folders import read_folders
@@ -54,7 +56,8 @@ def _read(uri: str, settings: DataSettings) -> Dataset:
 
 def read_dataset(data: str, settings: DataSettings) -> Dataset:
     """Read a CSV, class folders or a public data set. Clips have only the splits that `data` names."""
-    dataset = _read(files.absolute(data), settings)
+    uri = files.absolute(data)
+    dataset = replace(_read(uri, settings), location=uri)
     if not dataset.official and (settings.split or settings.scenario):
         dataset.notes.append(
             "data.split and data.scenario have no effect here: they are for public data sets."

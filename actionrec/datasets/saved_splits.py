@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 
-from actionrec.datasets.clips import Split
+from actionrec.datasets.clips import Range, Split
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 
@@ -13,49 +13,65 @@ def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-class SplitMemory:
-    """One data set's record in `folder`: the split of each piece of footage and of each group.
+@dataclass
+class Record:
+    """Where one DATA's footage and groups went when one split was made."""
 
-    A data set has no lasting name, so its record is the one that shares most footage with it. Another
-    data set that also calls a person "s1" shares none, and gets a record of its own.
-    """
+    footage: dict[str, Split] = field(default_factory=dict)
+    groups: dict[str, Split] = field(default_factory=dict)
+    ranges: dict[str, list[Range]] = field(default_factory=dict)
+    """The time that was held out of each recording that was split by time."""
+    data: str | None = None
+    """The location of the DATA that it belongs to. Format 1 did not say."""
 
-    def __init__(self, folder: str, names: set[str]) -> None:
-        self.uri = files.join(folder, f"{digest(' '.join(sorted(names)))}.json")
-        self.footage: dict[str, Split] = {}
-        self.groups: dict[str, Split] = {}
-        self._saved: tuple[dict[str, Split], dict[str, Split]] = ({}, {})
-        related = []
-        for file in files.list_files(folder):
-            if file.uri.endswith(".json"):
-                footage, groups = _read(file.uri)
-                if shared := len(names & footage.keys()):
-                    related.append((shared, file.uri, footage, groups))
-        # Data sets that were merged bring a record each. The largest share has the last word.
-        for _, uri, footage, groups in sorted(related):
-            self.footage |= {name: footage[name] for name in names & footage.keys()}
-            self.uri, self.groups, self._saved = uri, dict(groups), (footage, groups)
-
-    def recall(self, names: Iterable[str], groups: Iterable[str]) -> set[Split]:
+    def recall(self, names: set[str], groups: set[str]) -> set[Split]:
         """The splits that this footage was in, or, if it is all new, that its groups were in."""
         seen = {self.footage[name] for name in names if name in self.footage}
         return seen or {self.groups[group] for group in groups if group in self.groups}
 
-    def remember(self, names: Iterable[str], groups: Iterable[str], split: Split) -> None:
-        self.footage.update(dict.fromkeys(names, split))
-        self.groups.update(dict.fromkeys(groups, split))
 
-    def save(self) -> None:
-        footage = self._saved[0] | self.footage
-        if (footage, self.groups) != self._saved:
-            files.write_bytes(self.uri, json.dumps({"footage": footage, "groups": self.groups}).encode())
+class SplitMemory:
+    """The records in `folder` that share footage with one DATA.
+
+    A DATA writes only to its own record, and follows it first. For other footage it follows the records
+    that are most like it, so that data sets keep their splits when they are moved, copied or merged.
+    """
+
+    def __init__(self, folder: str, data: str, names: set[str], groups: set[str]) -> None:
+        ranked = []
+        for file in files.list_files(folder):
+            if file.uri.endswith(".json"):
+                record = _read(file.uri)
+                if shared := len(names & record.footage.keys()):
+                    either = groups | record.groups.keys()
+                    alike = len(groups & record.groups.keys()) / len(either) if either else 1
+                    rank = (record.data == data, shared * (1 + alike), file.modified_ns, file.uri)
+                    ranked.append((rank, record))
+        ranked.sort(key=lambda each: each[0], reverse=True)
+        self.related = [record for _, record in ranked]
+        """The likest first. Group names mean something only in that one: "s1" is another person elsewhere."""
+        for record in self.related[1:]:
+            record.groups = {}
+        if self.related and self.related[0].data == data:
+            self.own, self._uri = self.related[0], ranked[0][0][-1]
+        else:
+            self.own = Record(data=data)
+            self._uri = files.join(folder, f"{digest(repr((data, sorted(names))))}.json")
+
+    def save(self, made: Record) -> None:
+        own = self.own
+        kept = {name: ranges for name, ranges in own.ranges.items() if name not in made.footage}
+        record = Record(own.footage | made.footage, own.groups | made.groups, kept | made.ranges, own.data)
+        if record != own:
+            files.write_bytes(self._uri, json.dumps(asdict(record)).encode())
 
 
-def _read(uri: str) -> tuple[dict[str, Split], dict[str, Split]]:
+def _read(uri: str) -> Record:
     try:
-        record = json.loads(files.read_bytes(uri))
-        return record["footage"], record["groups"]
-    except (ValueError, KeyError, TypeError):
+        saved = json.loads(files.read_bytes(uri))
+        ranges = {name: [(a, b) for a, b in its] for name, its in saved.get("ranges", {}).items()}
+        return Record(dict(saved["footage"]), dict(saved["groups"]), ranges, saved.get("data"))
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise ActionrecError(
             f"The remembered splits in {uri} are damaged. Restore the file, or delete it to split anew."
         ) from None

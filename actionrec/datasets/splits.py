@@ -1,11 +1,20 @@
 """Give every clip a split: keep those that DATA names, and carve the missing ones out of the rest."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
+from actionrec.datasets.background import BACKGROUND
+from actionrec.datasets.carving import Carving
 from actionrec.datasets.clips import Clip, Dataset, Split, labels_of
-from actionrec.datasets.leaks import Members, find_double_labels, find_leaks, find_units, footage
+from actionrec.datasets.leaks import (
+    Members,
+    copies_among,
+    find_double_labels,
+    find_leaks,
+    find_parted_copies,
+    find_units,
+    footage,
+)
 from actionrec.datasets.recordings import divide_recordings
 from actionrec.datasets.saved_splits import SplitMemory, digest
 from actionrec.datasets.text import examples
@@ -14,118 +23,13 @@ from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
 
 
-@dataclass(slots=True)
-class _Unit:
-    """Training clips that may be held out, but only all together."""
-
-    members: Members
-    names: set[str]
-    groups: set[str]
-    labels: Counter[str]
-    split: Split = "train"
-    is_new: bool = True
-    """False once it has been given a split in an earlier run."""
-
-
-def _count(units: list[_Unit]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for unit in units:
-        for label, count in unit.labels.items():
-            counts[label] += count
-    return counts
-
-
-def _carve(units: list[_Unit], split: Split, fraction: float, *, move_old: bool = False) -> None:
-    """Move new units from train to `split` until it has about `fraction` of each class."""
-    training = _count([unit for unit in units if unit.split == "train"])
-    held = _count([unit for unit in units if unit.split == split])
-    total = training + held
-    short = fraction * total.total() - held.total()
-
-    def excess(unit: _Unit, share: float) -> float:
-        """How far above their targets the unit's classes would be with `share` of it held out.
-
-        At a share of one half, this is proportional to the change in squared error from taking it all.
-        """
-        return sum(
-            n * ((held[label] + share * n) / total[label] - fraction) for label, n in unit.labels.items()
-        )
-
-    def take(unit: _Unit) -> None:
-        nonlocal short
-        if unit.split == "train" and all(training[label] > n for label, n in unit.labels.items()):
-            unit.split = split
-            training.subtract(unit.labels)
-            held.update(unit.labels)
-            short -= len(unit.members)
-
-    free = [unit for unit in units if (unit.is_new or move_old) and unit.split == "train"]
-    for unit in free:  # those that fit
-        if excess(unit, 1) <= 0:
-            take(unit)
-    free.sort(key=lambda unit: excess(unit, 0.5))
-    for unit in free:  # those that overshoot by less than they fill
-        if excess(unit, 0.5) < 0:
-            take(unit)
-    for unit in free:  # small classes all round down, which can leave the whole short or empty
-        if not held or (len(unit.members) < 2 * short and excess(unit, 0) < 0):
-            take(unit)
-
-
-def _check_remembered(units: list[_Unit]) -> None:
-    """Carving leaves every class a training clip, but removing clips, or adding to a test group, may not."""
-    trained = _count([unit for unit in units if unit.split == "train"])
-    if lacking := [repr(label) for label in _count(units) if label not in trained]:
-        raise ActionrecError(
-            f"Every clip of {examples(lacking)} was held out in an earlier run, or belongs to a group that "
-            "was, so none is left to train on. Add clips from other groups, or use a new workspace."
-        )
-
-
-def _hold_out(units: list[_Unit], split: Split, fraction: float, memory: SplitMemory) -> list[str]:
-    """Move some of the training `units` to `split`, and return notes."""
-    before = dict(memory.footage)
-    for unit in units:
-        recalled = memory.recall(unit.names, unit.groups)
-        unit.split, unit.is_new = (recalled.pop(), False) if len(recalled) == 1 else ("train", True)
-    _check_remembered(units)
-    _carve(units, split, fraction)
-    if not any(unit.split == split for unit in units):  # its clips may all have been deleted
-        _carve(units, split, fraction, move_old=True)
-    notes = []
-    share = sum(len(unit.members) for unit in units if unit.split == split) / _count(units).total()
-    if not share:
-        problem = (
-            f"There are too few clips for a {split} split: the {_count(units).total():,} clips form "
-            f"{len(units):,} sets that must stay together (one group, or one file), and each class must "
-            "keep a training clip."
-        )
-        if split == "test":
-            raise ActionrecError(f"{problem} Add clips from other groups, or set data.test_fraction=0.")
-        notes.append(f"{problem} Training goes on without one.")
-    elif not fraction / 2 <= share <= fraction * 2:
-        notes.append(
-            f"The {split} split has {share:.0%} of the clips, not {fraction:.0%}: groups stay whole, "
-            "earlier splits are kept, and each class keeps a training clip."
-        )
-    moved = sum(before.get(name, unit.split) != unit.split for unit in units for name in unit.names)
-    if moved:
-        notes.append(
-            f"{moved:,} files changed split, because groups were joined or the {split} split had become "
-            "empty. Earlier models may have trained on clips that are now held out."
-        )
-    for unit in units:
-        memory.remember(unit.names, unit.groups, unit.split)
-    memory.save()
-    return notes
-
-
-def _check_training(clips: list[Clip], splits: list[Split]) -> list[str]:
+def _check_training(dataset: Dataset, splits: list[Split | None]) -> list[str]:
     """Refuse splits that nothing can be learnt from, and note classes that cannot be learnt."""
+    clips = dataset.clips
     trained = {clip.label for clip, split in zip(clips, splits, strict=True) if split == "train"}
     if not trained:
         raise ActionrecError("Every clip is in the val or test split. Mark some as train, or name no splits.")
-    if len(trained) == 1:
+    if len(trained | ({BACKGROUND} & set(dataset.labels))) == 1:  # background may be learnt from gaps
         raise ActionrecError(
             f"Every training clip has the label {min(trained)!r}, but a model needs at least two classes. "
             "Add another class, or set data.background=true to learn one from the gaps between segments."
@@ -134,12 +38,30 @@ def _check_training(clips: list[Clip], splits: list[Split]) -> list[str]:
     return [f"Classes with no training clip cannot be learnt: {examples(absent)}."] if absent else []
 
 
-def assign_splits(
-    dataset: Dataset, contents: Mapping[str, str], *, settings: DataSettings, memory: str
-) -> Dataset:
-    """Return `dataset` with a split on every clip, in the same order.
+def _inherit(clips: list[Clip], sets: list[Members]) -> list[Clip]:
+    """Give the clips that name no split that of another in their set."""
+    clips = list(clips)
+    for members in sets:
+        if named := next((split for index in members if (split := clips[index].split)), None):
+            for index in members:
+                if not clips[index].split:
+                    clips[index] = replace(clips[index], split=named)
+    return clips
 
-    `contents` maps each clip's path to its content hash. `memory` is the folder of remembered splits.
+
+def assign_splits(
+    dataset: Dataset,
+    contents: Mapping[str, str],
+    *,
+    settings: DataSettings,
+    memory: str,
+    copies: Iterable[Collection[str]] = (),
+) -> Dataset:
+    """Return `dataset` with its clips in the same order, each in a split.
+
+    Only a clip in the margin of a recording that is split by time is left with none. `contents` maps each
+    clip's path to its content hash. `memory` is the folder of remembered splits. `copies` are sets of paths
+    that show one video in different bytes.
     """
     clips = dataset.clips
     if not clips:
@@ -155,18 +77,14 @@ def assign_splits(
     notes = [f"The published splits overlap, and are used as they are. {leak}" for leak in leaks]
     notes += find_double_labels(clips, contents)
 
-    splits: list[Split] = ["train"] * len(clips)
-    units = []
-    for component in components:
-        inherited = next((split for index in component if (split := clips[index].split)), None)
-        for index in component:
-            splits[index] = clips[index].split or inherited or "train"
-        if members := [index for index in component if splits[index] == "train"]:
-            groups = {group for index in members if (group := clips[index].group)}
-            labels = Counter(clips[index].label for index in members)
-            units.append(_Unit(members, {names[index] for index in members}, groups, labels))
+    placed = _inherit(clips, components)
+    if linked := copies_among(clips, copies):
+        components = find_units(clips, names, linked)
+        placed = _inherit(placed, components)
+        notes += find_parted_copies(placed, linked)
+    splits: list[Split | None] = [clip.split or "train" for clip in placed]
     # Carving leaves every class a training clip, so what holds now holds afterwards.
-    notes += _check_training(clips, splits)
+    notes += _check_training(dataset, splits)
 
     named = {clip.split for clip in clips}
     if None in named and len(named) > 1:
@@ -175,17 +93,21 @@ def assign_splits(
             f"{blank:,} clips name no split. They follow their group or file, or else count as train."
         )
     wanted: dict[Split, float] = {"test": settings.test_fraction, "val": settings.val_fraction}
-    units.sort(key=lambda unit: digest(min(unit.names)))
     carved: dict[Split, float] = {}
     for split, fraction in wanted.items():
         if fraction and split not in named:
+            left = ([index for index in members if splits[index] == "train"] for members in components)
+            sets = sorted(filter(None, left), key=lambda members: digest(min(names[i] for i in members)))
+            carving = Carving(clips, names, sets, split, fraction)
             # Each split has a memory of its own, so that no change to validation moves a test clip.
             carved[split] = fraction
             folder = files.join(memory, digest(repr((carved, settings.split))))
-            left = [unit for unit in units if unit.split == "train"]
-            notes += _hold_out(left, split, fraction, SplitMemory(folder, {n for u in left for n in u.names}))
-    for unit in units:
-        for index in unit.members:
-            splits[index] = unit.split
+            training = [index for members in sets for index in members]
+            remembered = SplitMemory(
+                folder, dataset.location, carving.names_of(training), carving.groups_of(training)
+            )
+            moves, its_notes = carving.hold_out(remembered)
+            splits = [moves.get(index, old) for index, old in enumerate(splits)]
+            notes += its_notes
     assigned = [replace(clip, split=split) for clip, split in zip(clips, splits, strict=True)]
     return divide_recordings(replace(dataset, clips=assigned, notes=dataset.notes + notes))

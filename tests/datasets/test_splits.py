@@ -1,3 +1,5 @@
+import itertools
+import json
 import random
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -6,17 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actionrec.datasets import Clip, Dataset, assign_splits
-from actionrec.datasets.clips import labels_of
+from actionrec.datasets import Clip, Dataset, annotated_ranges, assign_splits
+from actionrec.datasets.clips import labels_of, span
 from actionrec.errors import ActionrecError
 from actionrec.recipe.data import DataSettings
 
 
-def assign(clips, memory, *, official=False, **settings):
+def assign(clips, memory, *, official=False, data="", copies=(), **settings):
     """A file's content is its name, so `copy/a` has the bytes of `a`."""
     contents = {clip.path: clip.path.rpartition("/")[2] for clip in clips}
-    dataset = Dataset(clips, labels_of(clips), official=official)
-    return assign_splits(dataset, contents, settings=DataSettings(**settings), memory=str(memory))
+    dataset = Dataset(clips, labels_of(clips), official=official, location=data)
+    return assign_splits(
+        dataset, contents, settings=DataSettings(**settings), memory=str(memory), copies=copies
+    )
 
 
 def splits(clips, memory, **settings):
@@ -245,3 +249,118 @@ def test_no_change_to_validation_moves_a_test_clip(tmp_path):
     for fraction in (0, 0.3):
         after = splits(grown, tmp_path, val_fraction=fraction)
         assert [each == "test" for each in after] == [each == "test" for each in before]
+
+
+def as_format_1(memory):
+    for path in memory.rglob("*.json"):
+        record = json.loads(path.read_text())
+        path.write_text(json.dumps({name: record[name] for name in ("footage", "groups")}))
+
+
+@pytest.mark.parametrize("written_by", [lambda memory: None, as_format_1], ids=["now", "format 1"])
+def test_another_list_of_the_same_files_changes_no_remembered_split(tmp_path, written_by):
+    grouped = people(10, each=2)
+    folder = [replace(clip, group=None) for clip in grouped]
+    before = splits(folder, tmp_path, data="folder")
+    written_by(tmp_path)
+    listed = splits(grouped, tmp_path, data="list.csv")
+
+    assert listed != before
+    assert splits(folder + loose(5, name="new"), tmp_path, data="moved folder")[:40] == before
+    assert splits(folder, tmp_path, data="folder") == before
+    assert splits(grouped, tmp_path, data="list.csv") == listed
+    assert splits(grouped, tmp_path, data="renamed.csv") == listed
+
+
+@pytest.mark.parametrize("name", ["fold{}.csv", "rewritten.csv"])
+def test_folds_made_as_lists_do_not_use_up_the_training_clips(tmp_path, name):
+    def marked(test, train):
+        sides = {f"s{n}": "train" for n in train} | {f"s{test}": "test"}
+        return [replace(clip, split=sides[clip.group]) for clip in people(4) if clip.group in sides]
+
+    for fold in range(4):
+        splits(marked(fold, range(4)), tmp_path, data=name.format(fold))
+
+    for test, *train in itertools.permutations(range(4), 3):
+        result = splits(marked(test, train), tmp_path, data=name.format((test, train)))
+        assert Counter(result) == {"train": 6, "val": 6, "test": 6}
+
+
+def test_clips_that_another_data_set_held_out_can_be_trained_on(tmp_path):
+    first = assign(loose(50), tmp_path, data="all").clips
+    its_test = [replace(clip, split="train") for clip in first if clip.split == "test"]
+
+    assert Counter(splits(its_test, tmp_path, data="part.csv"))["train"] == 14
+    assert assign(loose(50), tmp_path, data="all").clips == first
+
+
+def test_copies_of_a_video_stay_in_one_split(tmp_path):
+    copies = [{f"a{n}", f"smalla{n}"} for n in range(20)]
+    result = assign(loose(20) + loose(20, "a", name="small"), tmp_path, copies=copies).clips
+
+    assert [clip.split for clip in result[:20]] == [clip.split for clip in result[40:]]
+    assert {clip.split for clip in result[40:]} == {"train", "val", "test"}
+
+
+def test_copies_that_named_splits_part_are_reported(tmp_path):
+    clips = [*loose(10, split="train"), Clip("t", "a", split="test"), Clip("u", "a", split="test")]
+    result = assign([*clips, Clip("blank", "a")], tmp_path, copies=[{"a0", "t"}, {"u", "blank"}])
+
+    assert [clip.split for clip in result.clips[20:]] == ["test"] * 3
+    assert "copies of one video: t (test) and a0 (train)." in result.notes[0]
+
+
+def recording(name, count, *, every=5, lasting=4):
+    return [Clip(name, "abc"[n % 3], None, None, n * every, n * every + lasting) for n in range(count)]
+
+
+def least_distance(ranges, others):
+    return min(max(a[0] - b[1], b[0] - a[1]) for a in ranges for b in others)
+
+
+def test_a_single_recording_is_split_by_time(tmp_path):
+    result = assign(recording("one", 60, every=10), tmp_path, val_fraction=0.25)
+
+    assert [clip.split for clip in result.clips] == ["train"] * 36 + ["val"] * 12 + ["test"] * 12
+    assert annotated_ranges(result, "one", "train") == [(0, 356)]
+    assert annotated_ranges(result, "one", "val") == [(358, 476)]
+    assert annotated_ranges(result, "one", "test") == [(478, float("inf"))]
+    assert "made by time" in result.notes[0]
+
+
+@given(st.lists(st.tuples(st.integers(0, 300), st.integers(1, 9), st.sampled_from("abc")), max_size=30))
+def test_splits_by_time_keep_a_margin_and_every_class(tmp_path_factory, rows):
+    extra = [Clip("one", label, None, None, start, start + length) for start, length, label in rows]
+    result = assign(recording("one", 60) + extra, tmp_path_factory.mktemp("memory"))
+    names = ("train", "val", "test")
+    spans = {split: [span(clip) for clip in result.clips if clip.split == split] for split in names}
+    ranges = {split: annotated_ranges(result, "one", split) for split in names}
+
+    for first, second in itertools.combinations(names, 2):
+        assert least_distance(spans[first], spans[second]) >= 2
+        assert least_distance(ranges[first], ranges[second]) >= 2
+    for split in names:
+        assert all(any(a <= start and stop <= b for a, b in ranges[split]) for start, stop in spans[split])
+    assert {clip.label for clip in result.clips if clip.split == "train"} == set("abc")
+
+
+def test_a_recording_keeps_its_division_when_annotations_and_recordings_are_added(tmp_path):
+    before = splits(recording("one", 40), tmp_path)
+    longer = splits(recording("one", 80), tmp_path)
+    others = [clip for name in "uvwxyz" for clip in recording(name, 30)]
+    after = assign(recording("one", 80) + others, tmp_path)
+
+    def held(result):
+        return [split if split in ("val", "test") else None for split in result]
+
+    assert held(longer[:40]) == held(before)
+    assert [clip.split for clip in after.clips[:80]] == longer
+    assert list(after.divided) == ["one"]
+    assert "test" in {clip.split for clip in after.clips[80:]}
+
+
+def test_two_recordings_give_a_whole_one_for_testing_and_time_for_validation(tmp_path):
+    result = assign(recording("u", 30) + recording("v", 30), tmp_path)
+
+    assert len({clip.path for clip in result.clips if clip.split == "test"}) == 1
+    assert [set(shares) for shares in result.divided.values()] == [{"train", "val"}]
