@@ -62,7 +62,6 @@ class Feed:
         return min(self.hardware.gather(memory)) // KEPT_SHARE_OF_GPU
 
     def encoded(self, batches: Iterable[Sequence[Draw]]) -> Iterator[Inputs]:
-        """No batch may be larger than the first."""
         if self._kept:
             return self.waiting.time_each(map(self.encode_now, batches))
         loaded = self.loader.load_each(batches, processes=self.hardware.loader_processes)

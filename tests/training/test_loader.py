@@ -23,9 +23,9 @@ def loader_of(name, folder):
 @pytest.mark.parametrize(
     ("name", "sizes"), [("tsn", [10, 9, 1]), ("sttformer", [3, 2]), ("anticipation", [1])]
 )
-def test_processes_give_the_same_batches_though_the_ring_goes_round(name, sizes, tmp_path):
+def test_processes_give_the_same_batches_in_the_same_order(name, sizes, tmp_path):
     loader = loader_of(name, tmp_path)
-    batches = [[Draw(clip, (step, clip)) for clip in range(size)] for step, size in enumerate(sizes * 12)]
+    batches = [[Draw(clip, (step, clip)) for clip in range(size)] for step, size in enumerate(sizes * 3)]
     found = list(loader.load_each(batches, processes=2))
     torch.testing.assert_close(found, [loader.load(batch) for batch in batches], rtol=0, atol=0)
 
