@@ -1,0 +1,95 @@
+name: lsta
+description: ''
+seed: 0
+data:
+  format: auto
+  split: null
+  scenario: null
+  val_fraction: 0.15
+  test_fraction: 0.2
+  background: false
+  decoder: pyav
+  max_rejected: 0.5
+ingest:
+  engine: local
+  timeout_seconds: 120
+inputs:
+  rgb:
+    extract:
+      fps: 4.0
+      kind: frames
+      short_side: 48
+      quality: 90
+    sample:
+      mode: segments
+      steps: 2
+      test_steps: null
+      stack: 1
+      stride: 1
+      keep: all
+      max_windows: 128
+      step_seconds: 0.25
+    image:
+      size: 40
+      fit: crop
+      test_scale: 1.0
+      augment: area
+      min_area: 0.6
+      flip: true
+      brightness: 0.0
+      grey: false
+      standardise: false
+      mean: null
+      std: null
+model:
+  kind: lsta
+  inputs: null
+  start_from: null
+  code: null
+  backbone: test_resnet
+  pretrained: false
+  memory: 8
+  pool_size: 5
+  dropout: 0.1
+train:
+  epochs: 6
+  batch_size: 4
+  optimizer: adamw
+  lr: 0.02
+  lr_scale: {}
+  weight_decay: 0.01
+  momentum: 0.9
+  nesterov: false
+  eps: 1.0e-08
+  schedule: cosine
+  warmup_epochs: 0
+  milestones: []
+  gamma: 0.1
+  patience: 10
+  clip_norm: null
+  label_smoothing: 0.0
+  cached_views: 0
+  select: top1
+  validate_every: 1
+  sample: {}
+  stages:
+    rgb_cell:
+      cached_views: 2
+      epochs: 12
+      select: last
+    rgb_finetune:
+      epochs: 0
+  include_val: false
+  workers: 1
+  device: cpu
+  precision: float32
+  compile: false
+  micro_batch: 32
+  checkpoint_seconds: 0.0
+search:
+  space: {}
+  grid: {}
+  trials: 8
+  metric: top1
+  prune: true
+  at_once: null

@@ -1,0 +1,80 @@
+name: sttformer
+description: ''
+seed: 0
+data:
+  format: auto
+  split: null
+  scenario: null
+  val_fraction: 0.15
+  test_fraction: 0.2
+  background: false
+  decoder: pyav
+  max_rejected: 0.5
+ingest:
+  engine: local
+  timeout_seconds: 120
+inputs:
+  skeletons:
+    extract:
+      fps: 30.0
+      kind: skeletons
+      persons: null
+      copy_single_person: false
+    sample:
+      mode: resize
+      steps: 6
+      test_steps: null
+      stack: 1
+      stride: 1
+      keep: all
+      max_windows: 128
+      step_seconds: 0.25
+    pose:
+      centre: true
+      rotation: 0.3
+      min_crop_steps: 64
+model:
+  kind: sttformer
+  inputs: null
+  start_from: null
+  code: null
+  blocks:
+  - - 6
+    - 2
+  tuple_length: 2
+train:
+  epochs: 6
+  batch_size: 4
+  optimizer: adamw
+  lr: 0.02
+  lr_scale: {}
+  weight_decay: 0.01
+  momentum: 0.9
+  nesterov: false
+  eps: 1.0e-08
+  schedule: cosine
+  warmup_epochs: 0
+  milestones: []
+  gamma: 0.1
+  patience: 10
+  clip_norm: null
+  label_smoothing: 0.0
+  cached_views: 0
+  select: top1
+  validate_every: 1
+  sample: {}
+  stages: {}
+  include_val: false
+  workers: 1
+  device: cpu
+  precision: float32
+  compile: false
+  micro_batch: 32
+  checkpoint_seconds: 0.0
+search:
+  space: {}
+  grid: {}
+  trials: 8
+  metric: top1
+  prune: true
+  at_once: null
