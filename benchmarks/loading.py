@@ -92,9 +92,11 @@ def h264_clips(data: Path, folder: Path, *, height: int) -> list[Path]:
         paths.append(folder / f"{height}p-{start}.mp4")
         with av.open(paths[-1], "w") as container:
             stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
-            stream.height, stream.width = height, height * 16 // 9
+            stream.codec_context.height, stream.codec_context.width = height, height * 16 // 9
             for rgb in frames[start : start + 150]:
-                picture = av.VideoFrame.from_ndarray(cv2.resize(rgb, (stream.width, height)), "rgb24")
+                picture = av.VideoFrame.from_ndarray(
+                    cv2.resize(rgb, (stream.codec_context.width, height)), "rgb24"
+                )
                 container.mux(stream.encode(picture))
             container.mux(stream.encode())
     return paths

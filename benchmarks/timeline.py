@@ -31,7 +31,7 @@ def join(clips, path):
     labels = []
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "veryfast", "crf": "20"})
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.codec_context.width, stream.codec_context.height = WIDTH, HEIGHT
         for source, label in random.Random(0).sample(sorted(clips), len(clips)):
             start = len(labels)
             for seconds, pixels in actionrec.read_video(source):

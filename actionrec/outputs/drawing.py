@@ -95,7 +95,7 @@ def attention_clip(explanation: "Explanation") -> bytes:
     figure.subplots_adjust(0.01, 0.1, 0.99, 0.9, wspace=0.03)
     with av.open(sink, "w", format="mp4") as container:
         stream = container.add_stream("libx264", CLIP_FPS)
-        stream.width, stream.height = canvas.get_width_height()
+        stream.codec_context.width, stream.codec_context.height = canvas.get_width_height()
         for step, seconds in enumerate(explanation.seconds):
             for panel, title in zip(panels, titles, strict=True):
                 panel.clear()

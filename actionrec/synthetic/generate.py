@@ -59,7 +59,7 @@ def write_video(path: Path, script: Script, *, seed: Seed, fps: int = 12, size: 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=fps, options={"preset": "ultrafast", "crf": "18"})
-        stream.width = stream.height = size
+        stream.codec_context.width = stream.codec_context.height = size
         stream.codec_context.thread_count = 1  # the bytes would otherwise depend on the number of cores
         for pixels in draw(joints, height=height, size=size, rng=rng):
             planes = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420).view(np.uint8)

@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import actionrec
 from actionrec.errors import BadSource
 from actionrec.media.video.decode import decode_video
 from actionrec.media.video.frame import Display, Frame, fit_short_side
 from actionrec.media.video.images import decode_images, frame_order
-from tests.support.videos import SIZE, numbered_frame, read_cells, read_number, write_video
+from tests.support.videos import SIZE, numbered_frame, numbered_video, read_cells, read_number, write_video
 
 
 def frame_of(picture):
@@ -200,3 +201,14 @@ def test_what_is_transparent_is_grey():
 def test_pixels_of_no_fixed_range_are_refused(kind):
     with pytest.raises(BadSource, match="Frame 1 has 32-bit pixels"):
         next(decode_images([image(np.ones((8, 8), kind), "TIFF")], fps=1))
+
+
+@pytest.mark.parametrize("name", ["tagged.avi", "tagged.mkv", "tagged.mp4"])
+def test_tags_that_are_not_utf8_do_not_matter(name, tmp_path):
+    def tag(container, stream):
+        container.metadata["title"] = stream.metadata["title"] = "caf?"
+
+    path = numbered_video(tmp_path, name, count=3, codec="mpeg4", prepare=tag).path
+    assert b"caf?" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"caf?", "café".encode("latin-1")))
+    assert [read_number(pixels) for _, pixels in actionrec.read_video(path)] == [0, 1, 2]

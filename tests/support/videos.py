@@ -92,8 +92,8 @@ def write_video(
     with av.open(f"file:{path}", "w", container_options=muxer_options or {}) as container:
         settings = _CODEC_OPTIONS.get(codec, {}) | {"g": str(key_interval)} | (options or {})
         stream = container.add_stream(codec, rate, settings)
-        stream.height, stream.width = first.shape[:2]
-        stream.pix_fmt = pixel_format
+        stream.codec_context.height, stream.codec_context.width = first.shape[:2]
+        stream.codec_context.pix_fmt = pixel_format
         stream.codec_context.time_base = clock
         stream.codec_context.thread_count = 1
         if colorspace:
@@ -173,7 +173,8 @@ def _joined(folder, *, name, second_size, second_start):
 
 def _add_cover(container, _):
     cover = container.add_stream("mjpeg")
-    cover.height, cover.width, cover.pix_fmt = 240, 240, "yuvj420p"
+    codec = cover.codec_context
+    codec.height, codec.width, codec.pix_fmt = 240, 240, "yuvj420p"
     cover.disposition = Disposition.attached_pic
     picture = av.VideoFrame.from_ndarray(numbered_frame(999, (240, 240)), "rgb24")
     container.mux(cover.encode(picture) + cover.encode())

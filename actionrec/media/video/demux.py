@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from functools import cached_property
 
 import av
@@ -38,7 +39,7 @@ class Demuxer:
         # AVI and ASF time packets in decoding order only; their display times are FFmpeg's guesses.
         self.has_display_times = self.format not in ("avi", "asf")
         assert self.stream.time_base
-        self.tick_seconds = self.stream.time_base
+        self.tick_seconds = Fraction(self.stream.time_base.numerator, self.stream.time_base.denominator)
         self.fps = float(self.stream.guessed_rate or self.stream.average_rate or _FALLBACK_FPS)
         self._frame_ticks = max(1, round(1 / (self.fps * self.tick_seconds)))
         if self.format == "mov":
@@ -47,9 +48,7 @@ class Demuxer:
     def _open(self) -> None:
         self.data.seek(0)
         try:
-            self.container = av.open(
-                self.data, "r", options=DECODER_OPTIONS | _OPEN_OPTIONS, metadata_errors="replace"
-            )
+            self.container = av.open(self.data, "r", options=DECODER_OPTIONS | _OPEN_OPTIONS)
         except av.FFmpegError as error:
             raise structure.why_unreadable(self.data) from error
         streams = self.container.streams
