@@ -1,0 +1,1 @@
+"""The models of the recipe `auto`, and the descriptors that they classify."""
