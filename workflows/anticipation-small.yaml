@@ -1,7 +1,11 @@
 description: The next action, 1 to 8 s ahead, from RGB, flow and objects in videos, or from .npy features.
 inputs:
   rgb:
-    extract: {kind: features, fps: 1, pictures: {kind: frames, fps: 1, short_side: 224}}
+    extract:
+      kind: features
+      fps: 1
+      pictures: {kind: frames, fps: 1, short_side: 224}
+      image: {fit: stretch}
     sample: &history {mode: history, steps: 14, step_seconds: 1}
   flow:
     extract:

@@ -4,11 +4,11 @@ inputs:
   grey:
     extract: {kind: frames, fps: 25, short_side: 128}
     sample: {mode: window, steps: 10}
-    image: {size: 128, fit: stretch, augment: none, grey: true, standardise: true}
+    image: {size: 128, fit: stretch, augment: none, flip: true, grey: true, standardise: true}
   flow:
     extract: {kind: flow, fps: 25, short_side: 128}
     sample: {mode: window, steps: 10}
-    image: {size: 128, fit: stretch, augment: none, standardise: true}
+    image: {size: 128, fit: stretch, augment: none, flip: true, standardise: true}
 model:
   kind: convlstm
   inputs: [grey]

@@ -3,11 +3,11 @@ inputs:
   flow:
     extract: {kind: flow, fps: 10, short_side: 128}
     sample: {mode: segments, steps: 12}
-    image: {size: 48, fit: stretch, min_area: 0.6, standardise: true}
+    image: {size: 48, fit: stretch, augment: shrink, min_area: 0.6, standardise: true}
   grey:
     extract: {kind: frames, fps: 10, short_side: 64}
     sample: {mode: segments, steps: 12}
-    image: {size: 48, fit: stretch, min_area: 0.6, grey: true, standardise: true}
+    image: {size: 48, fit: stretch, augment: shrink, min_area: 0.6, grey: true, standardise: true}
 model:
   kind: convlstm
   inputs: [flow]

@@ -5,7 +5,7 @@ inputs:
   flow:
     extract: {kind: flow, fps: 12, short_side: 64, bound: 10}
     sample: {mode: segments, steps: 2, test_steps: 6, stack: 5}
-    image: {size: 64, min_area: 0.8, standardise: true}
+    image: {size: 64, fit: stretch, augment: shrink, min_area: 0.8, standardise: true}
 model:
   kind: tsn
   backbone: test_resnet

@@ -4,11 +4,11 @@ inputs:
   rgb:
     extract: {kind: frames, fps: 15, short_side: 256}
     sample: {mode: even, steps: 25}
-    image: {size: 224, test_scale: 0.875, augment: corners}
+    image: {size: 224, test_scale: 0.875, augment: corners, flip: true}
   flow:
     extract: {kind: flow, fps: 15, short_side: 256}
     sample: {mode: even, steps: 5, stack: 5}
-    image: {size: 224, test_scale: 0.875, augment: corners, mean: [0.449], std: [0.226]}
+    image: {size: 224, test_scale: 0.875, augment: corners, flip: true, mean: [0.449], std: [0.226]}
 model:
   kind: lsta
 train:

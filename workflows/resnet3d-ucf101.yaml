@@ -7,6 +7,7 @@ inputs:
     image:
       size: 112
       min_area: 0.25
+      flip: true
       brightness: 0.2
       mean: [0.4345, 0.4051, 0.3775]
       std: [0.2768, 0.2713, 0.2737]

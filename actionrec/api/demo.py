@@ -8,21 +8,15 @@ from actionrec.api.train import train
 from actionrec.cluster.session import local_cpus
 from actionrec.console import say
 from actionrec.errors import ActionrecError
+from actionrec.extract.base import extractor_of
 from actionrec.fs import files
 from actionrec.recipe import Recipe, load_recipe
-from actionrec.recipe.inputs import Features, Objects
 from actionrec.recipe.loading import Overrides, RecipeName
 from actionrec.synthetic import generate
 from actionrec.synthetic.stick_figure import ACTIONS
 from actionrec.workspace import Location, Workspace
 
 CLIPS_PER_CLASS, SEQUENCES, SIDE = 40, 12, 64
-SMALL_BACKBONE = "test_resnet"
-SMALL_MODELS: dict[str, dict[str, Any]] = {
-    "tsn": {"model.backbone": SMALL_BACKBONE, "model.flow_backbone": None, "model.finetune": "all"},
-    "lsta": {"model.backbone": "resnet10t", "model.memory": 32},
-    "resnet3d": {"model.width": 16, "model.frozen_stages": 0},
-}
 MOST_EPOCHS = 20
 
 
@@ -57,7 +51,7 @@ def demo(
 
 def _offline(recipe: Recipe) -> Recipe:
     """The same pipeline, with small untrained networks and pictures no larger than the clips."""
-    from actionrec.models.catalog import model_options
+    from actionrec.models.catalog import model_class
 
     changes: dict[str, Any] = {
         "name": recipe.name if recipe.name == "demo" else f"demo-{recipe.name}",
@@ -66,18 +60,9 @@ def _offline(recipe: Recipe) -> Recipe:
         "train.epochs": min(recipe.train.epochs, MOST_EPOCHS),
         "train.cached_views": 0,
     }
-    if hasattr(model_options(recipe.model), "pretrained"):
-        changes["model.pretrained"] = False
-    changes |= SMALL_MODELS.get(recipe.model.kind, {})
+    changes |= {f"model.{name}": value for name, value in model_class(recipe.model).demo_options.items()}
     for name, each in recipe.used_inputs.items():
-        at = f"inputs.{name}"
-        if isinstance(each.extract, Features):
-            small = {"backbone": SMALL_BACKBONE, "pretrained": False, "image.size": SIDE}
-            changes |= {f"{at}.extract.{field}": value for field, value in small.items()}
-        elif isinstance(each.extract, Objects):
-            untrained = Objects(fps=each.extract.fps, pretrained=False, short_side=SIDE)
-            changes[f"{at}.extract"] = untrained.model_dump()
-        elif each.extract.gives in ("frames", "flow"):
-            changes[f"{at}.image.size"] = min(SIDE, *each.image.shape)
-            changes[f"{at}.extract.fps"] = max(each.extract.fps, 12)
+        changes[f"inputs.{name}.extract"] = extractor_of(each.extract).for_demo(side=SIDE).model_dump()
+        if each.extract.gives in ("frames", "flow"):
+            changes[f"inputs.{name}.image"] = {"size": min(SIDE, *each.image.shape), "flip": False}
     return load_recipe(recipe, changes)

@@ -17,7 +17,7 @@ from actionrec.extract.base import NetworkExtractor
 from actionrec.extract.sources import Source, find_sources, why_unreadable
 from actionrec.fs import files
 from actionrec.recipe import Recipe
-from actionrec.resolution import choose_inputs, fetch_extractors
+from actionrec.resolution import choose_inputs, ready_to_train, resolve
 from actionrec.sampling.timing import Span, needed_steps, why_unusable
 from actionrec.sampling.views import Footage, why_misshapen
 from actionrec.store import file_index
@@ -35,7 +35,7 @@ OVERRUN_SECONDS = 1
 @dataclass(frozen=True)
 class Ingested:
     recipe: Recipe
-    """With its inputs chosen and its extractors' digests filled in."""
+    """As it was resolved for this DATA."""
     dataset: Dataset
     """The usable clips."""
     footage: list[Footage]
@@ -87,22 +87,33 @@ def fill_store(
     dataset: Dataset,
     recipe: Recipe,
     *,
+    for_training: bool = False,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
 ) -> Ingested:
-    """`shapes` is what a trained model needs of each input's arrays. By default it is the commonest."""
+    """Resolve the recipe, and store what it needs of `dataset`. `for_training` tries the model first.
+
+    `shapes` is given for a trained model, whose recipe stays as it is: what it needs of each input's arrays.
+    """
     paths = list(dict.fromkeys(clip.path for clip in dataset.clips))
     sources, rejected = find_sources(paths)
     if not sources:
         raise ActionrecError(f"None of DATA's {plural(len(paths), 'file')} is there, such as {paths[0]}.")
-    recipe = fetch_extractors(choose_inputs(recipe, sources.values()), workspace)
-    inputs = _InputTables(workspace.store, recipe)
-    for table in inputs.tables.values():
-        table.create()
-        rejected |= {p: why for p, each in sources.items() if (why := why_unreadable(each, table.settings))}
-
     check = functools.partial(workspace.check_shared, data=_one_from_each_root(sources.values()))
     await_gpus = recipe.train.device == "gpu"
     with Engine(workspace.cluster, recipe.ingest, before_ray=check, await_gpus=await_gpus) as engine:
+        examine = functools.partial(_examine, engine, workspace, list(sources.values()))
+        if shapes:
+            recipe = choose_inputs(recipe, sources.values())
+        else:
+            recipe = resolve(recipe, workspace, dataset, sources.values(), examine=examine)
+        if for_training:
+            recipe = ready_to_train(recipe, dataset)
+        inputs = _InputTables(workspace.store, recipe)
+        for table in inputs.tables.values():
+            table.create()
+            rejected |= {
+                p: why for p, each in sources.items() if (why := why_unreadable(each, table.settings))
+            }
         known = _examine(engine, workspace, [each for path, each in sources.items() if path not in rejected])
         rejected |= {path: facts.reason for path, facts in known.items() if facts.reason}
         clips = (clip for clip in dataset.clips if clip.path not in rejected)

@@ -170,6 +170,10 @@ class Anticipation(ActionModel):
     stage_names = ("fusion",)
     replayable = True
 
+    @classmethod
+    def is_causal(cls, options: AnticipationOptions) -> bool:
+        return options.attention_mask == "causal" or not options.encoder
+
     def __init__(self, options: AnticipationOptions, task: Task) -> None:
         super().__init__(options, task)
         self.options = options

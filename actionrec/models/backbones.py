@@ -6,10 +6,10 @@ import timm
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError, unknown_name
+from actionrec.models.base import Normalisation
 
 
-def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> nn.Module:
-    """`timm.create_model`, with errors that a user can act on."""
+def _check_name(name: str) -> None:
     if not timm.is_model(name):
         family = [known for known in timm.list_models() if known[:3] == name[:3].lower()]
         raise ActionrecError(unknown_name("timm backbone", name, family[:40]))
@@ -17,6 +17,18 @@ def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> n
     tagged = timm.list_pretrained(f"{architecture}.*") if tag else []
     if tag and name not in tagged:
         raise ActionrecError(unknown_name("timm weights", name, tagged))
+
+
+def backbone_normalisation(name: str) -> Normalisation | None:
+    """The mean and deviation that a backbone's public weights were trained with."""
+    _check_name(name)
+    config = timm.models.get_pretrained_cfg(name)
+    return config and (tuple(config.mean), tuple(config.std))
+
+
+def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> nn.Module:
+    """`timm.create_model`, with errors that a user can act on."""
+    _check_name(name)
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the hub client has many kinds of failure

@@ -10,15 +10,19 @@ Shapes use B clips, T time steps, K classes. A model's inputs are float tensors 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
+from actionrec.recipe.facts import DataFacts
 from actionrec.recipe.inputs import InputKind
+from actionrec.recipe.schema import Recipe
 from actionrec.recipe.section import Section
 
 Inputs = dict[str, Tensor]
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+"""The mean and the deviation of red, green and blue, on a scale of 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,23 @@ class ActionModel(nn.Module):
     replayable: ClassVar[bool] = False
     """Whether `classify`, in training, runs the same operations on any batch of one shape, and copies
     nothing to or from the host. A GPU then replays it as a CUDA graph."""
+    demo_options: ClassVar[Mapping[str, Any]] = {}
+    """Options that make the model small and need no download, for `actionrec demo`."""
+
+    @classmethod
+    def fit_recipe(cls, recipe: Recipe, data: DataFacts) -> Mapping[str, Any]:
+        """Overrides that suit the recipe to DATA, before anything is extracted. The user's values stand."""
+        return {}
+
+    @classmethod
+    def normalisation(cls, options: Any) -> Normalisation | None:
+        """What the pretrained weights that `options` name expect of frames, if they name any."""
+        return None
+
+    @classmethod
+    def is_causal(cls, options: Any) -> bool:
+        """Whether each of an anticipation model's predictions sees only the steps before it."""
+        return True
 
     def __init__(self, options: Section, task: Task) -> None:
         super().__init__()
@@ -116,6 +137,10 @@ class ActionModel(nn.Module):
     def load_checkpoint(self, state: Mapping[str, Tensor]) -> None:
         """Start from a state dictionary in the format of the paper's own code."""
         raise ActionrecError(f"{type(self).__name__} can start only from a registered model, not a file.")
+
+    def frame_encoder(self, name: str) -> tuple[str, nn.Module] | None:
+        """The timm name and the trained backbone that pool each picture of input `name` into features."""
+        return None
 
     def attention(self, inputs: Inputs) -> Attention:
         raise ActionrecError(

@@ -5,7 +5,7 @@ map appended as one more channel.
 """
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
-from actionrec.models.backbones import create_backbone, spread_first_kernel
-from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
+from actionrec.models.backbones import backbone_normalisation, create_backbone, spread_first_kernel
+from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Stage, Task
 from actionrec.models.compiling import compilable
 from actionrec.models.lsta_cell import AttentionRecurrence, MemoryCell, spatial_softmax
 from actionrec.models.sequences import as_images, convolve_steps, unsuitable_inputs
@@ -178,6 +178,11 @@ class LSTA(ActionModel):
     stage_names = ("rgb_cell", "rgb_finetune", "flow_verbs", "flow_actions", "fusion")
     stepwise = True
     replayable = True
+    demo_options: ClassVar[dict[str, Any]] = {"pretrained": False, "backbone": "resnet10t", "memory": 32}
+
+    @classmethod
+    def normalisation(cls, options: LSTAOptions) -> Normalisation | None:
+        return backbone_normalisation(options.backbone) if options.pretrained else None
 
     def __init__(self, options: LSTAOptions, task: Task) -> None:
         super().__init__(options, task)

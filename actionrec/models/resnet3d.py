@@ -5,15 +5,15 @@ Inside it clips are (B, C, T, H, W), stored channels-last.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
-from actionrec.models.backbones import create_backbone
-from actionrec.models.base import ActionModel, Attention, Inputs, Stage, Task
+from actionrec.models.backbones import backbone_normalisation, create_backbone
+from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Stage, Task
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
 from actionrec.models.compiling import compilable
 from actionrec.models.resnet3d_blocks import Block, Conv3d, FewAtATime, MaxPool3d, amplify_norm, amplify_stage
@@ -53,6 +53,10 @@ class ResNet3DOptions(Section):
     frozen_stages: int = Field(0, ge=0, le=4)
     """Keep this many stages fixed, and with them the stem and their attention."""
 
+    @property
+    def inflated(self) -> str:
+        return self.backbone or f"resnet{self.depth}"
+
 
 class TemporalHead(nn.Module):
     """A BiLSTM over (B, T, C) steps, and a weighted sum of its outputs."""
@@ -75,6 +79,11 @@ class TemporalHead(nn.Module):
 class ResNet3D(ActionModel):
     Options = ResNet3DOptions
     replayable = True
+    demo_options: ClassVar[dict[str, Any]] = {"pretrained": False, "width": 16, "frozen_stages": 0}
+
+    @classmethod
+    def normalisation(cls, options: ResNet3DOptions) -> Normalisation | None:
+        return backbone_normalisation(options.inflated) if options.pretrained else None
 
     def __init__(self, options: ResNet3DOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -144,7 +153,7 @@ class ResNet3D(ActionModel):
                 "A 2D ResNet's first kernel is 7×7, which does not fit model.stem_kernel=3. "
                 "Set model.stem_kernel=7, or train from scratch with model.pretrained=false."
             )
-        name = self.options.backbone or f"resnet{self.options.depth}"
+        name = self.options.inflated
         state = create_backbone(name, pretrained=True).state_dict()
         self._load_trunk({key: _inflate(value) for key, value in state.items()}, source=f"timm's {name}")
 

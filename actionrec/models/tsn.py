@@ -1,6 +1,6 @@
 """Temporal Segment Networks (Wang et al., ECCV 2016): score frames or flow stacks alone, and average."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
-from actionrec.models.backbones import create_encoder
-from actionrec.models.base import ActionModel, Inputs, InputSpec, Stage, Task
+from actionrec.models.backbones import backbone_normalisation, create_encoder
+from actionrec.models.base import ActionModel, Inputs, InputSpec, Normalisation, Stage, Task
 from actionrec.recipe.section import Section
 
 CACHED_PIXELS = 8 * 224 * 224
@@ -64,6 +64,16 @@ class TSN(ActionModel):
 
     Options = TSNOptions
     stepwise = True
+    demo_options: ClassVar[dict[str, Any]] = {
+        "pretrained": False,
+        "backbone": "test_resnet",
+        "flow_backbone": None,
+        "finetune": "all",
+    }
+
+    @classmethod
+    def normalisation(cls, options: TSNOptions) -> Normalisation | None:
+        return backbone_normalisation(options.backbone) if options.pretrained else None
 
     def __init__(self, options: TSNOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -76,6 +86,9 @@ class TSN(ActionModel):
 
     def stream(self, name: str) -> Stream:
         return self._streams[name]
+
+    def frame_encoder(self, name: str) -> tuple[str, nn.Module]:
+        return self.stream(name).backbone_name, self.stream(name).backbone
 
     def load_pretrained(self) -> None:
         for stream in self._streams.values() if self.options.pretrained else ():

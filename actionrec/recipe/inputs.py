@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, SupportsIndex
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from actionrec.errors import unknown_name
 from actionrec.recipe.section import Section
 from actionrec.recipe.user_code import find_class
 
 Side = Annotated[int, Field(ge=8, le=4096)]
-Rate = Annotated[float, Field(gt=0, le=240)]
+Rate = Annotated[float, Field(gt=0, le=4000)]
 Count = Annotated[int, Field(ge=1, le=4096)]
 InputKind = Literal["frames", "flow", "skeletons", "features"]
 SourceKind = Literal["video", "images", "skeleton", "array", "lmdb"]
@@ -35,17 +35,20 @@ class Image(Section):
     """Testing takes the centre of the frame, or squeezes all of it to `size`."""
     test_scale: float = Field(1, gt=0, le=1)
     """How much of the short side the centre crop takes."""
-    augment: Literal["area", "corners", "none"] = "area"
-    """Training crops: a random area and aspect, or one of four scales at a corner or the centre."""
+    augment: Literal["area", "corners", "shrink", "none"] = "area"
+    """Training crops a random area and aspect, or one of four scales at a corner or the centre. `shrink` cuts
+    nothing off: it fits the picture into a random area and aspect, and extends its edges around it."""
     min_area: float = Field(0.6, gt=0, le=1)
     flip: bool = True
-    """Mirror half of the training clips. Turn off if classes differ by left and right."""
+    """Mirror half of the training clips, in all of the model's inputs. Frames and flow have it off unless the
+    recipe turns it on. Elsewhere it does nothing, and its value is part of stored tables' and runs' names."""
     brightness: float = Field(0, ge=0, lt=1)
     grey: bool = False
     standardise: bool = False
     """Measure `mean` and `std` on the training clips."""
     mean: tuple[float, ...] | None = None
-    """Per channel, or one for all, on a scale of 0 to 1. By default ImageNet's, and zero motion for flow."""
+    """Per channel, or one for all, on a scale of 0 to 1. By default the pretrained backbone's, or else
+    ImageNet's, and zero motion for flow."""
     std: tuple[Annotated[float, Field(gt=0)], ...] | None = None
 
     @property
@@ -139,8 +142,15 @@ class Pose(Section):
 class Input(Section):
     extract: Annotated[SerializeAsAny[Extraction], BeforeValidator(parse_extraction)]
     sample: Sampling = Sampling()
-    image: Image = Image()
+    image: Image = Field(Image(), validate_default=True)
     pose: Pose = Pose()
+
+    @field_validator("image")
+    @classmethod
+    def _mirror_only_if_asked(cls, image: Image, info: ValidationInfo) -> Image:
+        gives_pictures = "extract" in info.data and info.data["extract"].gives in ("frames", "flow")
+        is_unset = gives_pictures and "flip" not in image.model_fields_set
+        return image.model_copy(update={"flip": False}) if is_unset else image
 
     @model_validator(mode="after")
     def _check_sampling(self) -> Self:

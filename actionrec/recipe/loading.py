@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,9 +10,10 @@ import yaml
 from pydantic import ValidationError
 
 from actionrec.errors import ActionrecError, unknown_name
-from actionrec.recipe.schema import Recipe
+from actionrec.recipe.schema import Origins, Recipe
 from actionrec.recipe.section import Section
 from actionrec.recipe.training import StageSettings
+from actionrec.recipe.user_code import names_file
 
 DEFAULT_RECIPE = "tsn-rgb"
 MAX_RECIPE_BYTES, MAX_RECIPE_VALUES = 1 << 20, 100_000
@@ -58,14 +59,38 @@ def builtin_recipes() -> list[str]:
 def load_recipe(recipe: RecipeName | Recipe = DEFAULT_RECIPE, overrides: Overrides = ()) -> Recipe:
     """Read a built-in recipe or a YAML file, and apply overrides given as `k=v` texts or a mapping."""
     if isinstance(recipe, Recipe):
-        fields = recipe.model_dump(mode="json")
+        fields, origins = recipe.model_dump(mode="json"), recipe.origins
     else:
         path = _find(os.fspath(recipe), beside=Path.cwd())
-        fields = {"name": "-".join(re.findall(r"\w[\w.\-]*", path.stem))} | _read(path, within=())
-    # The general before the particular, so that train.epochs does not undo train.stages.x.epochs.
-    for key, value in sorted(parse_overrides(overrides).items(), key=lambda item: item[0].count(".")):
-        _override(fields, key, value)
+        written, asked = _read(path, within=())
+        fields, origins = {"name": "-".join(re.findall(r"\w[\w.\-]*", path.stem))} | written, Origins(asked)
+    changes = parse_overrides(overrides)
+    _override_all(fields, changes)
+    names = frozenset(_names(changes))
+    return _build(fields, origins and Origins(origins.asked | names, origins.worked_out - names))
+
+
+def work_out(recipe: Recipe, changes: Mapping[str, Any], *, keep_asked: bool = False) -> Recipe:
+    """The recipe with values that were worked out for it. `keep_asked` lets the user's own values stand."""
+    fields, origins = recipe.model_dump(mode="json"), recipe.origins
+    asked = {name: _value_at(fields, name) for name in origins.asked} if origins and keep_asked else {}
+    kept = {name: value for name, value in asked.items() if value is not None}  # null leaves a field open
+    # A part whose kind the user chose is not replaced by one of another kind.
+    changes = {
+        name: value
+        for name, value in changes.items()
+        if not (isinstance(value, dict) and "kind" in value)
+        or kept.get(f"{name}.kind") in (None, value["kind"])
+    }
+    _override_all(fields, changes)
+    _override_all(fields, kept)
+    names = frozenset(_names(changes)) - kept.keys()
+    return _build(fields, origins and Origins(origins.asked, origins.worked_out | names))
+
+
+def _build(fields: Mapping[str, Any], origins: Origins | None) -> Recipe:
     loaded = validate(Recipe, fields)
+    loaded._origins = origins
     shared = loaded.train.model_dump(include=set(StageSettings.model_fields))
     for name, stage in loaded.train.stages.items():
         validate(StageSettings, shared | stage, at=f"train.stages.{name}")
@@ -128,6 +153,33 @@ def named_fields(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
+def own_files(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each part whose `kind` is in a user's file, such as a model or an extractor, with its dotted name."""
+    for key, part in fields.items():
+        if isinstance(part, dict):
+            if names_file(str(part.get("kind"))):
+                yield f"{prefix}{key}", part
+            yield from own_files(part, f"{prefix}{key}.")
+
+
+def _names(fields: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """The dotted name of each value that `fields` sets."""
+    for key, value in fields.items():
+        name = f"{prefix}{key}"
+        if name.startswith(_DOTTED_KEYS):
+            yield ".".join(name.split(".")[:2])
+        elif isinstance(value, dict) and value:
+            yield from _names(value, f"{name}.")
+        else:
+            yield name
+
+
+def _value_at(fields: Any, name: str) -> Any:
+    for part in name.split("."):
+        fields = fields.get(part) if isinstance(fields, dict) else None
+    return fields
+
+
 def _parse(text: str | bytes, *, what: str) -> Any:
     try:
         parsed = yaml.load(text, _Loader)
@@ -152,8 +204,8 @@ def _find(name: str, *, beside: Path) -> Path:
     raise ActionrecError(unknown_name("recipe", name, builtin_recipes()))
 
 
-def _read(path: Path, *, within: tuple[Path, ...]) -> dict[str, Any]:
-    """A file's fields, laid over those of the recipe that it `extends`."""
+def _read(path: Path, *, within: tuple[Path, ...]) -> tuple[dict[str, Any], frozenset[str]]:
+    """A file's fields, laid over those of the recipe that it `extends`, and the names that a user wrote."""
     if path in within:
         raise ActionrecError(f"{path} extends itself.")
     if path.stat().st_size > MAX_RECIPE_BYTES:
@@ -161,15 +213,28 @@ def _read(path: Path, *, within: tuple[Path, ...]) -> dict[str, Any]:
     fields = _parse(path.read_bytes(), what=str(path))
     if not isinstance(fields, dict):
         raise ActionrecError(f"{path} is not a recipe. `actionrec recipes tsn-rgb` prints one to start from.")
-    model = fields.get("model")
-    if isinstance(model, dict) and ".py:" in str(model.get("kind")):
-        model["kind"] = str(path.parent / model["kind"])
-    if "extends" not in fields:
-        return fields
-    base = _read(_find(str(fields.pop("extends")), beside=path.parent), within=(*within, path))
+    for _, part in own_files(fields):
+        part["kind"] = str(path.parent / os.path.expanduser(part["kind"]))
+        if os.path.isfile(part["kind"].rpartition(":")[0]):
+            part.pop("code", None)  # a copy of the file's text from an earlier run
+    extends = fields.pop("extends", None)
+    asked = frozenset(() if path.parent == _WORKFLOWS else _names(fields))
+    if extends is None:
+        return _share_flip(fields, fields), asked
+    base, inherited = _read(_find(str(extends), beside=path.parent), within=(*within, path))
     base.pop("name", None)
     _clear_stages(base, fields["train"] if isinstance(fields.get("train"), dict) else {})
-    return _merge(base, fields)
+    return _share_flip(_merge(base, fields), fields), asked | inherited
+
+
+def _share_flip(fields: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Mirroring is one setting for a whole model: set for one input, it holds for all. Off wins a tie."""
+    names = (name for name in _names(changes) if re.fullmatch(r"inputs\.[^.]+\.image\.flip", name))
+    flips = [flip for name in names if (flip := _value_at(fields, name)) is not None]
+    for name in fields["inputs"] if flips else ():
+        if _value_at(fields, f"inputs.{name}.extract.kind") in ("frames", "flow"):
+            _override(fields, f"inputs.{name}.image.flip", min(flips, key=bool))
+    return fields
 
 
 def _merge(base: Any, new: Any, *, override: str = "") -> Any:
@@ -206,6 +271,13 @@ def _suggest_place(name: str, fields: Mapping[str, Any]) -> None:
             raise ActionrecError(f"Unknown field {name!r}. Did you mean '{part}.{name}'?")
 
 
+def _override_all(fields: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    # The general before the particular, so that train.epochs does not undo train.stages.x.epochs.
+    for key, value in sorted(changes.items(), key=lambda item: item[0].count(".")):
+        _override(fields, key, value)
+    _share_flip(fields, changes)
+
+
 def _override(fields: dict[str, Any], key: str, value: Any) -> None:
     prefix = next((prefix for prefix in _DOTTED_KEYS if key.startswith(prefix)), None)
     *parents, last = [*prefix.split(".")[:2], key.removeprefix(prefix)] if prefix else key.split(".")
@@ -225,4 +297,6 @@ def _override(fields: dict[str, Any], key: str, value: Any) -> None:
         # A copy, because YAML anchors make several places share one dictionary.
         fields[part] = dict(inner)
         fields = fields[part]
+    if last == "kind" and value != fields.get("kind"):
+        fields.pop("code", None)
     fields[last] = _merge(fields.get(last), value, override=key)

@@ -1,8 +1,8 @@
 """A whole recipe."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from actionrec.errors import unknown_name
 from actionrec.recipe.data import DataSettings
@@ -37,7 +37,18 @@ class IngestSettings(Section):
     """A decoder that gives no frame for this long is killed, and its file rejected."""
 
 
+class Origins(NamedTuple):
+    """Where a recipe's values came from, by dotted name. The rest are a built-in recipe's, or defaults."""
+
+    asked: frozenset[str] = frozenset()
+    """Set by the user, in a file or an override."""
+    worked_out: frozenset[str] = frozenset()
+    """Set from DATA or from the model while the recipe was resolved."""
+
+
 class Recipe(Section):
+    """What to extract, how to sample it, and which model to train on it."""
+
     name: str = Field(pattern=r"^\w[\w.\-]*$", max_length=200)
     """The registered model's name."""
     description: str = ""
@@ -48,6 +59,16 @@ class Recipe(Section):
     model: ModelSettings
     train: Training = Training()
     search: Search = Search()
+    _origins: Origins | None = PrivateAttr(None)
+
+    def __eq__(self, other: object) -> bool:
+        """Recipes with the same values are equal, wherever those came from."""
+        return isinstance(other, Recipe) and self.__dict__ == other.__dict__
+
+    @property
+    def origins(self) -> Origins | None:
+        """None for a recipe that came whole, as a trained model's does. All of its fields are fixed."""
+        return self._origins
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:

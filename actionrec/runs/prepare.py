@@ -4,9 +4,6 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-import torch
-
 from actionrec.console import plural, say
 from actionrec.datasets import Clip, Dataset, assign_splits
 from actionrec.datasets.text import examples
@@ -16,22 +13,20 @@ from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 from actionrec.inference.bundle import WEIGHTS, Card, Lineage, read_card, read_lineage
 from actionrec.ingestion.fill import Ingested, describe_ingest, fill_store
-from actionrec.models.backbones import create_backbone
 from actionrec.models.base import InputSpec, Task
-from actionrec.models.catalog import MODELS
 from actionrec.models.weights import read_checkpoint, serialise
-from actionrec.recipe import Recipe, load_recipe
+from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Features
-from actionrec.resolution import in_full
+from actionrec.recipe.loading import work_out
+from actionrec.resolution import standardise
 from actionrec.sampling.timing import NO_HISTORY, clip_steps
-from actionrec.sampling.views import Footage, measure_pictures, shape_of
+from actionrec.sampling.views import shape_of
 from actionrec.training.job import Job, check_stages
 from actionrec.training.samples import Samples
 from actionrec.training.starting import Start
 from actionrec.workspace import Workspace
 
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".tar", ".ckpt", ".bin", ".safetensors")
-CLIPS_MEASURED = 256
 
 
 @dataclass(frozen=True)
@@ -63,10 +58,10 @@ class Prepared:
 
 
 def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
-    recipe = in_full(recipe)
-    _check_before_ingest(dataset, recipe)
+    _check_classes(dataset)
     recipe, start, parents = _find_start(workspace, recipe)
-    ingested = fill_store(workspace, dataset, recipe)
+    ingested = fill_store(workspace, dataset, recipe, for_training=True)
+    recipe = ingested.recipe
     say(describe_ingest(ingested.summary))
     contents = {path: facts.content for path, facts in ingested.known.items()}
     names_val = any(clip.split == "val" for clip in dataset.clips)
@@ -77,7 +72,7 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     for note in dataset.notes:
         say(note)
     splits = {split: samples_of(ingested, dataset, split) for split in ("train", "val", "test")}
-    train, recipe = splits["train"], _standardise(ingested.recipe, splits["train"].footage)
+    train, recipe = splits["train"], standardise(recipe, splits["train"].footage)
 
     shapes = {name: shape_of(train.footage[0], name, spec) for name, spec in recipe.used_inputs.items()}
     inputs = {name: InputSpec(spec.extract.gives, shapes[name]) for name, spec in recipe.used_inputs.items()}
@@ -118,18 +113,13 @@ def samples_of(ingested: Ingested, dataset: Dataset, split: str | None) -> Sampl
     return Samples(part, [ingested.footage[index] for index in chosen], unusable)
 
 
-def _check_before_ingest(dataset: Dataset, recipe: Recipe) -> None:
-    """Mistakes that would otherwise come to light only after hours of decoding."""
+def _check_classes(dataset: Dataset) -> None:
+    """A mistake that would otherwise come to light only after hours of decoding."""
     if len(labels := {clip.label for clip in dataset.clips}) == 1:
         raise ActionrecError(
             f"Every clip has the label {min(labels)!r}, but a model needs at least two classes. Name the "
             "folder above the class folders, add a class, or learn one from gaps with data.background=true."
         )
-    switches = recipe.model.switches if recipe.model.kind in MODELS else {}
-    download = bool(switches.get("pretrained")) and not recipe.model.start_from
-    for name in {name for switch, name in switches.items() if switch.endswith("backbone") and name}:
-        with torch.device("cpu" if download else "meta"):
-            create_backbone(name, pretrained=download)
 
 
 def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | None, dict[str, Lineage]]:
@@ -144,7 +134,7 @@ def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | N
     else:
         uri, bundle = workspace.find_model(name)
         weights, labels = (bundle / WEIGHTS).read_bytes(), read_card(bundle).labels
-        recipe, parents = load_recipe(recipe, {"model.start_from": uri}), {uri: read_lineage(bundle)}
+        recipe, parents = work_out(recipe, {"model.start_from": uri}), {uri: read_lineage(bundle)}
     digest = keep_weights(weights, folder=workspace.extractors)
     return recipe, Start(weights_uri(workspace.extractors, digest), labels), parents
 
@@ -175,17 +165,6 @@ def _check_inherited(
                 f"{uri} was trained or validated on {count:,} of the {plural(len(val), 'validation clip')}, "
                 "so validation favours the epochs and settings that stay nearest to it."
             )
-
-
-def _standardise(recipe: Recipe, footage: list[Footage]) -> Recipe:
-    some = [
-        footage[index] for index in np.unique(np.linspace(0, len(footage) - 1, CLIPS_MEASURED, dtype=int))
-    ]
-    for name, spec in recipe.used_inputs.items():
-        if spec.image.standardise and spec.extract.gives in ("frames", "flow"):
-            mean, std = measure_pictures(some, name, spec)
-            recipe = load_recipe(recipe, {f"inputs.{name}.image.mean": mean, f"inputs.{name}.image.std": std})
-    return recipe
 
 
 def _median_seconds(samples: Samples, recipe: Recipe) -> float:

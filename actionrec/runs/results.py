@@ -14,6 +14,7 @@ from actionrec.evaluation.report import render_report
 from actionrec.extract.capture import capture
 from actionrec.extract.sources import find_source
 from actionrec.fs import files
+from actionrec.models.catalog import model_class, model_options
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Frames
 from actionrec.tracking.runs import Run
@@ -21,15 +22,14 @@ from actionrec.training.checkpoints import Record
 from actionrec.workspace import Workspace
 
 NON_CAUSAL = (
-    "Non-causal: with attention_mask=none, every horizon sees the steps up to the nearest one, so these "
+    "Non-causal: in this model every horizon sees the steps up to the nearest one, so these "
     "figures overstate how early the model can tell."
 )
 _THUMBNAILS = Frames(fps=10, short_side=120, quality=70)
 
 
 def is_non_causal(recipe: Recipe) -> bool:
-    switches = recipe.model.switches
-    return switches.get("attention_mask") == "none" and switches.get("encoder", True)
+    return not model_class(recipe.model).is_causal(model_options(recipe.model))
 
 
 def log_results(

@@ -31,14 +31,22 @@ class PictureView(NamedTuple):
 
 
 class Box(NamedTuple):
+    """A part of a picture. It may reach past the picture's edges."""
+
     top: int
     left: int
     height: int
     width: int
 
-    @property
-    def slices(self) -> tuple[slice, slice]:
-        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+    def cut_from(self, picture: np.ndarray) -> np.ndarray:
+        """What lies outside the picture repeats its nearest edge."""
+        bottom, right = self.top + self.height, self.left + self.width
+        inside = picture[max(0, self.top) : bottom, max(0, self.left) : right]
+        beyond = -self.top, bottom - picture.shape[0], -self.left, right - picture.shape[1]
+        above, below, before, after = (max(0, each) for each in beyond)
+        if max(beyond) <= 0:
+            return inside
+        return cv2.copyMakeBorder(inside, above, below, before, after, cv2.BORDER_REPLICATE)
 
 
 class Framing(NamedTuple):
@@ -72,7 +80,7 @@ def picture_view(
     interpolation = cv2.INTER_AREA if framing.box.height > 2 * height else cv2.INTER_LINEAR
 
     def crop(picture: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        out = cv2.resize(picture[framing.box.slices], (width, height), out, interpolation=interpolation)
+        out = cv2.resize(framing.box.cut_from(picture), (width, height), out, interpolation=interpolation)
         return cv2.flip(out, 1, out) if framing.flip else out
 
     pixels = np.empty((len(stacks), height, width, framing.gain.size), np.uint8)
@@ -129,8 +137,11 @@ def choose_box(size: tuple[int, int], image: Image, rng: np.random.Generator | N
         area, aspect = rng.uniform(image.min_area, 1), math.exp(rng.uniform(-1, 1) * math.log(4 / 3))
         tall, wide = math.sqrt(area / aspect), math.sqrt(area * aspect)
         down, across = rng.random(), rng.random()
-    box_height = max(1, min(height, round(full_height * tall)))
-    box_width = max(1, min(width, round(full_width * wide)))
+    if rng is not None and image.augment == "shrink":
+        box_height, box_width = round(full_height / min(1, tall)), round(full_width / min(1, wide))
+    else:
+        box_height, box_width = min(height, round(full_height * tall)), min(width, round(full_width * wide))
+    box_height, box_width = max(1, box_height), max(1, box_width)
     return Box(
         round((height - box_height) * down), round((width - box_width) * across), box_height, box_width
     )

@@ -11,6 +11,7 @@ from actionrec.cluster.trials import News, Order, Outcome, Rung
 from actionrec.console import plural, say
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
+from actionrec.resolution import normalise_frames
 from actionrec.runs.prepare import Prepared
 from actionrec.runs.training import describe_epoch
 from actionrec.search.sampler import suggest
@@ -45,6 +46,7 @@ def prepared_at(space: Space, variants: list[Prepared], point: Point) -> tuple[i
     prepared = variants[index]
     recipe = space.recipe_at({k: v for k, v in point.items() if not shapes_data(k)}, prepared.card.recipe)
     try:
+        recipe = normalise_frames(recipe)  # the point may name another backbone
         epochs = check_stages(recipe, prepared.card.task, clips=len(prepared.splits["train"]))
     except ActionrecError as error:
         raise cannot_try(point, error) from None

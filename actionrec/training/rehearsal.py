@@ -1,0 +1,46 @@
+"""One forward pass before anything is ingested, so that a model that cannot run fails in seconds."""
+
+import numpy as np
+import torch
+
+from actionrec.datasets import Dataset
+from actionrec.errors import ActionrecError
+from actionrec.models.base import InputSpec, Task
+from actionrec.models.catalog import build_model
+from actionrec.models.fitted import FittedModel
+from actionrec.recipe import Recipe
+from actionrec.recipe.inputs import Input
+from actionrec.sampling.timing import Span, choose_steps
+
+
+def rehearse(recipe: Recipe, dataset: Dataset) -> None:
+    """Build the model, fetch its public weights, and score one clip of noise.
+
+    Only frames and flow have a shape that the recipe alone gives, so a model of anything else is left out.
+    """
+    used = recipe.used_inputs
+    if any(spec.extract.gives not in ("frames", "flow") for spec in used.values()):
+        return
+    inputs = {name: InputSpec(spec.extract.gives, _shape(spec)) for name, spec in used.items()}
+    task = Task(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
+    with torch.random.fork_rng(devices=[]):
+        try:
+            model = build_model(recipe.model, task).eval()
+            if not recipe.model.start_from:
+                model.load_pretrained()
+            if isinstance(model, FittedModel):  # it has no weights to run until it is fitted
+                return
+            with torch.no_grad():
+                model({name: torch.randn(1, *spec.shape) for name, spec in inputs.items()})
+        except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+            shapes = ", ".join(f"{name} of {'×'.join(map(str, each.shape))}" for name, each in inputs.items())
+            raise ActionrecError(
+                f"The model {recipe.model.kind} cannot score a clip with {shapes} (steps, channels, height, "
+                f"width): {type(error).__name__}: {error!s:.300} Try another image.size or backbone."
+            ) from error
+
+
+def _shape(spec: Input) -> tuple[int, ...]:
+    steps, stack = choose_steps(Span(), spec, length=1, rng=np.random.default_rng(0)).shape
+    channels = 2 * stack if spec.extract.gives == "flow" else 1 if spec.image.grey else 3
+    return steps, channels, *spec.image.shape
