@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
+from actionrec.datasets import BACKGROUND
 from actionrec.datasets.text import examples
 from actionrec.evaluation.metrics import Z_95, Predictions, wilson_interval
+from actionrec.evaluation.timelines import Recording, summarize_timelines
 
 NAMED_IN_REASON = 5
 
@@ -27,7 +30,7 @@ def judge(
     """Pass a challenger that reaches `min_accuracy`, is no worse than `champion` and lets no class collapse.
 
     Both limits are top-1 accuracies in 0..1. The minimum applies to all clips, and the comparison to those
-    of the champion's classes.
+    of the champion's classes. Where both have timelines, those decide which model is worse.
     """
     correct, count = int(challenger.correct.sum()), len(challenger.correct)
     top1 = correct / count
@@ -38,6 +41,8 @@ def judge(
         "top1": top1,
         "top1_interval": list(wilson_interval(correct, count)),
     }
+    if challenger.recordings:
+        evidence["timeline"] = summarize_timelines(challenger.recordings)
     accurate = top1 >= min_accuracy
     standing = (
         f"The challenger's top-1 of {top1:.1%} on {_clips(count)} "
@@ -55,10 +60,36 @@ def judge(
 
     found = evidence["comparison"] = _compare(challenger, champion, max_class_drop=max_class_drop)
     no_worse = found["gained"] >= found["lost"]
+    if challenger.recordings and champion.recordings:
+        for role, each in (("challenger", challenger), ("champion", champion)):
+            found[f"{role}_timeline"] = summarize_timelines([_only(theirs, one) for one in each.recordings])
+        no_worse = _merit(found["challenger_timeline"]) >= _merit(found["champion_timeline"])
     sound = no_worse and not found["collapsed"]
     joint = "and" if accurate == sound else "but"
     comparison = _word_comparison(found, no_worse=no_worse, new_classes=evidence["new_classes"])
     return Verdict(accurate and sound, f"{standing}, {joint} {comparison}.", evidence)
+
+
+def why_unproven(
+    classes: Iterable[str], *, trained: Container[str] | None, compared: Container[str] | None
+) -> str | None:
+    """Why a challenger may have lost one of the champion's `classes` unnoticed, if so.
+
+    `trained` and `compared` are the classes of its training clips and of the comparison clips. None is not
+    checked.
+    """
+    classes = [name for name in classes if name != BACKGROUND]
+    if trained is not None and (lacking := [repr(name) for name in classes if name not in trained]):
+        return (
+            f"The challenger had no training clip of {_some(lacking)}, which the champion knows. "
+            "Restore those clips and train again."
+        )
+    if compared is not None and (lacking := [repr(name) for name in classes if name not in compared]):
+        return (
+            f"There is no comparison clip of {_some(lacking)}, which the champion knows, so the challenger "
+            "may have lost it unnoticed. Name clips of every class with --data."
+        )
+    return None
 
 
 def paired_interval(*, gained: int, lost: int, count: int) -> tuple[float, float]:
@@ -118,6 +149,17 @@ def _compare(challenger: Predictions, champion: Predictions, *, max_class_drop: 
     }
 
 
+def _only(labels: set[str], recording: Recording) -> Recording:
+    """The recording as if other classes were background."""
+    truth = [each for each in recording.truth if each.label in labels]
+    predicted = [each for each in recording.predicted if each.label in labels]
+    return replace(recording, truth=truth, predicted=predicted, stretches=recording.scored)
+
+
+def _merit(timeline: dict[str, Any]) -> tuple[float, float]:
+    return timeline["f1_50"], timeline["frame_accuracy"]
+
+
 def _beyond_luck(before: int, now: int, *, classes: int) -> bool:
     """Whether a class's fall from `before` right clips to `now` involves enough clips to count.
 
@@ -131,11 +173,17 @@ def _beyond_luck(before: int, now: int, *, classes: int) -> bool:
 
 def _word_comparison(found: dict[str, Any], *, no_worse: bool, new_classes: list[str]) -> str:
     low, high = found["difference_interval"]
-    words = (
-        f"it is {'no worse' if no_worse else 'worse'} than the champion "
-        f"({found['challenger_top1']:.1%} against {found['champion_top1']:.1%}: "
-        f"{100 * found['difference']:+.1f} points, 95% interval {100 * low:+.1f} to {100 * high:+.1f})"
+    figures = (
+        f"{found['challenger_top1']:.1%} against {found['champion_top1']:.1%}: "
+        f"{100 * found['difference']:+.1f} points, 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
     )
+    if ours := found.get("challenger_timeline"):
+        theirs = found["champion_timeline"]
+        figures = (
+            f"timelines' F1@50 {ours['f1_50']:.1%} against {theirs['f1_50']:.1%}, and frame accuracy "
+            f"{ours['frame_accuracy']:.1%} against {theirs['frame_accuracy']:.1%}; top-1 {figures}"
+        )
+    words = f"it is {'no worse' if no_worse else 'worse'} than the champion ({figures})"
     if new_classes:
         new = _some([repr(name) for name in new_classes])
         words += f" on the {_clips(found['count'])} of the classes they share (new: {new})"

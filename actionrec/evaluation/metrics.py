@@ -16,14 +16,17 @@ from statistics import NormalDist
 import numpy as np
 import pyarrow as pa
 
+from actionrec.console import plural
 from actionrec.datasets.clips import Dataset
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.timelines import Recording
 from actionrec.fs.files import as_text
 
 Z_95 = NormalDist().inv_cdf(0.975)
 UNRANKED = np.iinfo(np.int32).max
 LEAST_PROBABILITY = 1e-12  # keeps the loss finite
 BLOCK_VALUES = 1 << 19  # scores worked on at a time, so that temporaries stay in cache
+CALIBRATION_BINS = 15
 BY_SUBSET = ("top1", "mean_top5_recall", "verb_mean_top5_recall", "noun_mean_top5_recall")
 
 
@@ -37,6 +40,8 @@ class Predictions:
     """For anticipation, how long before the action each of H was predicted, nearest last."""
     headline: int = -1
     """The index into H that `top1` and `top5` report."""
+    recordings: tuple[Recording, ...] = ()
+    """Where the clips are segments of recordings, the model's timeline of each beside its annotations."""
 
     def __post_init__(self) -> None:
         expected = (len(self.dataset.clips), len(self.horizons_seconds) or 1, len(self.dataset.labels))
@@ -114,12 +119,40 @@ def summarize(predictions: Predictions) -> dict[str, float]:
     by_horizon = predictions.by_horizon
     summary = {name: float(values[predictions.headline]) for name, values in by_horizon.items()}
     summary["count"] = len(predictions.correct)
+    summary["chance"] = chance_level(predictions)
+    summary["calibration_error"] = calibration_error(predictions)
     for step, seconds in enumerate(predictions.horizons_seconds):
         summary |= {f"{name}_at_{seconds:.2f}s": float(values[step]) for name, values in by_horizon.items()}
     for subset in per_subset(predictions):
         found, suffix = _within(predictions, subset.name).by_horizon, re.sub(r"[^\w.-]", "_", subset.name)
         summary |= {f"{name}_subset_{suffix}": float(found[name][0]) for name in BY_SUBSET if name in found}
     return summary
+
+
+def chance_level(predictions: Predictions) -> float:
+    """The top-1 of always naming the commonest class of these clips."""
+    clips = predictions.dataset.clips
+    return max(Counter(clip.label for clip in clips).values()) / len(clips)
+
+
+def doubt(predictions: Predictions) -> str | None:
+    """A warning if these results could be had without looking at the clips."""
+    chance, correct = chance_level(predictions), predictions.correct
+    # With one class among the clips, no result can tell.
+    if chance == 1 or wilson_interval(int(correct.sum()), len(correct))[0] > chance:
+        return None
+    standing = "no better than chance" if correct.mean() <= chance else "no better than chance could explain"
+    return (
+        f"The model is {standing}: it gets {correct.mean():.1%} of {plural(len(correct), 'clip')} right, "
+        f"and always naming the commonest class gets {chance:.1%}."
+    )
+
+
+def calibration_error(predictions: Predictions) -> float:
+    """The mean gap between first guesses' confidence and accuracy, in equal bins (Guo et al., 2017)."""
+    confidence = np.nan_to_num(predictions.scores[:, predictions.headline].max(axis=-1)).astype(np.float64)
+    bins = np.ceil(confidence * CALIBRATION_BINS).clip(1, CALIBRATION_BINS).astype(int)
+    return float(np.abs(np.bincount(bins, predictions.correct - confidence)).sum() / len(confidence))
 
 
 def wilson_interval(correct: int, count: int) -> tuple[float, float]:

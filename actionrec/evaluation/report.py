@@ -2,10 +2,10 @@
 
 import base64
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -14,10 +14,13 @@ from actionrec.datasets.clips import Clip
 from actionrec.evaluation import metrics
 from actionrec.evaluation.charts import Chart, line_chart
 from actionrec.evaluation.metrics import Predictions, Result
+from actionrec.evaluation.strips import draw_strips
+from actionrec.evaluation.timelines import summarize_timelines, tally_by_label
 
 MATRIX_CLASSES = 20
 CONFUSED_PAIRS = 10
 MISTAKES = 12
+PICTURED_SUSPECTS = 12
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -43,6 +46,28 @@ class Mistake:
     """JPEG files in base 64."""
 
 
+class Suspect(NamedTuple):
+    """A training clip whose label the model doubts."""
+
+    clip: Clip
+    suggested: str
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a run knows besides its predictions."""
+
+    class_sizes: Mapping[str, Counter[str]] = field(default_factory=dict)
+    """The clips in each class, by split."""
+    rejected: Sequence[tuple[str, str]] = ()
+    """Each file or segment that could not be used, with the reason."""
+    suspects: Sequence[Suspect] = ()
+    """Likeliest first."""
+    doubted_gaps: Sequence[Mapping[str, Any]] = ()
+    """The `path`, `start_seconds`, `stop_seconds` and `events` of each gap that training left out."""
+    cross_validation: Predictions | None = None
+
+
 def render_report(
     predictions: Predictions,
     *,
@@ -51,13 +76,16 @@ def render_report(
     curves: list[dict[str, Any]],
     pictures: Callable[[Clip], list[bytes]],
     warning: str | None = None,
+    details: Details | None = None,
 ) -> str:
     """Return the page, to be saved as UTF-8.
 
     `curves` has an entry per epoch, in order: `stage`, `train_loss`, `train_top1` and, where there was
     validation, `val_loss` and `val_top1`. `pictures` gives a few JPEG frames of a clip, or none, and is
-    called only for the mistakes that are shown.
+    called only for the mistakes and suspects that are shown.
     """
+    details = details or Details()
+    pooled = details.cross_validation
     classes = metrics.per_class(predictions)
     sizes = {result.name: result.count for result in classes}
     labels = (clip.label for clip in predictions.dataset.clips)
@@ -81,7 +109,32 @@ def render_report(
         matrix=_matrix_classes(predictions, confusions, sizes),
         confusions=confusions[:CONFUSED_PAIRS],
         mistakes=_worst_mistakes(predictions, pictures),
+        doubt=metrics.doubt(pooled or predictions),
+        details=details,
+        suspect_frames=[_encoded(pictures(each.clip)) for each in details.suspects[:PICTURED_SUSPECTS]],
+        timelines=_timelines(predictions),
+        pooled=pooled and metrics.summarize(pooled),
+        pooled_timeline=summarize_timelines(pooled.recordings) if pooled and pooled.recordings else None,
+        pooled_classes=pooled and _worst_first(metrics.per_class(pooled)),
+        pooled_groups=pooled and _worst_first(metrics.per_group(pooled)),
     )
+
+
+def _timelines(predictions: Predictions) -> dict[str, Any] | None:
+    if not (recordings := predictions.recordings):
+        return None
+    tallies = tally_by_label(recordings)
+    return {
+        "figures": summarize_timelines(recordings),
+        "tallies": sorted(tallies.items(), key=lambda item: item[1].f1),
+        # Steps of the golden angle keep the colours far apart, however many there are.
+        "hues": {label: round(215 + 137.5 * index) % 360 for index, label in enumerate(tallies)},
+        "strips": draw_strips(recordings),
+    }
+
+
+def _encoded(jpegs: list[bytes]) -> list[str]:
+    return [base64.b64encode(jpeg).decode() for jpeg in jpegs]
 
 
 def _worst_first(results: list[Result]) -> list[Result]:
@@ -116,7 +169,7 @@ def _worst_mistakes(predictions: Predictions, pictures: Callable[[Clip], list[by
             predicted=dataset.labels[guesses[i]],
             confidence=float(scores[i, guesses[i]]),
             true_probability=float(scores[i, truth[i]]) if truth[i] >= 0 else None,
-            frames=[base64.b64encode(jpeg).decode() for jpeg in pictures(dataset.clips[i])],
+            frames=_encoded(pictures(dataset.clips[i])),
         )
         for i in sorted(turns, key=turns.__getitem__)[:MISTAKES]
     ]

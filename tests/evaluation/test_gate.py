@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from actionrec.evaluation.gate import judge, paired_interval
+from actionrec.evaluation.timelines import Recording, Segment
 from tests.support.predictions import guessed
 
 
@@ -90,3 +92,21 @@ def test_models_that_cannot_be_compared_are_refused():
     assert "by 0.25 s" in result.reason
     with pytest.raises(ValueError, match="same clips"):
         judge(guessed("ab", "ab", "ab"), guessed("ba", "ba", "ab"), **limits)
+
+
+def test_timelines_decide_between_models_that_have_them():
+    truth = [Segment(0, 4, "a"), Segment(4, 8, "b"), Segment(8, 9, "c")]
+    flickering = [Segment(at, at + 1, "ab"[at % 2]) for at in range(8)]
+
+    def model(guesses, timeline, labels="ab"):
+        return replace(guessed("aaabbb", guesses, labels), recordings=(Recording("", truth, timeline),))
+
+    steady, sharp = model("aaabba", truth[:2]), model("aaabbb", flickering)
+    limits = {"min_accuracy": 0.5, "max_class_drop": 1}
+    assert judge(steady, sharp, **limits).passed
+    refused = judge(sharp, steady, **limits)
+    assert not refused.passed
+    assert "F1@50 0.0% against 100.0%" in refused.reason
+    assert json.dumps(refused.evidence, allow_nan=False)
+    # Finding a class that the champion lacks does not make up for losing one that it has.
+    assert not judge(model("aaabbb", [truth[0], truth[2]], "abc"), steady, **limits).passed

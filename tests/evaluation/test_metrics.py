@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from actionrec.datasets.clips import Clip, Dataset
 from actionrec.errors import ActionrecError
 from actionrec.evaluation import metrics
-from actionrec.evaluation.metrics import Predictions, Result, summarize
+from actionrec.evaluation.metrics import Predictions, Result, doubt, summarize
 from tests.support.predictions import guessed, scored
 
 
@@ -143,3 +143,18 @@ def test_a_subset_has_its_own_mean_recall_at_the_headline_horizon():
     assert summary["top1_subset_tail"] == 0.75
     assert summary["mean_top5_recall_subset_tail"] == pytest.approx(0.5)
     assert summary["verb_mean_top5_recall_subset_tail"] == pytest.approx(1)
+
+
+def test_calibration_error_weighs_each_bin_by_its_clips():
+    sure, unsure = [[0.9, 0.1]] * 4, [[0.45, 0.55]] * 2
+    summary = summarize(scored("aaabbb", sure + unsure, "ab"))
+    assert summary["calibration_error"] == pytest.approx((4 * abs(0.9 - 0.75) + 2 * abs(0.55 - 1)) / 6)
+    assert summarize(guessed("ab", "ab", "ab"))["calibration_error"] == 0
+
+
+def test_a_model_is_doubted_until_it_clearly_beats_the_commonest_class():
+    truth = "a" * 14 + "b" * 6
+    assert summarize(guessed(truth, truth, "ab"))["chance"] == 0.7
+    assert "no better than chance: it gets 70.0% of 20 clips" in doubt(guessed(truth, "a" * 20, "ab"))
+    assert "no better than chance could explain" in doubt(guessed(truth, "a" * 19 + "b", "ab"))
+    assert doubt(guessed(truth, truth, "ab")) is None

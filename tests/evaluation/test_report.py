@@ -1,6 +1,8 @@
 import base64
 import math
 import re
+from collections import Counter
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -8,7 +10,8 @@ import pytest
 
 from actionrec.datasets.clips import Clip
 from actionrec.evaluation.charts import BOTTOM, TOP, line_chart
-from actionrec.evaluation.report import MISTAKES, render_report
+from actionrec.evaluation.report import MISTAKES, Details, Suspect, render_report
+from actionrec.evaluation.timelines import Recording, Segment
 from tests.support.predictions import guessed, scored
 
 
@@ -114,3 +117,53 @@ def test_thousands_of_classes_make_a_small_page_with_the_worst_first():
     assert ["class 2000", "1", "2", *[""] * 19] in page.rows
     assert "<summary>2,501 more" in page.html
     assert len(page.html) < 400_000
+
+
+def test_truth_is_drawn_above_the_prediction_for_each_recording():
+    truth, found = [Segment(0, 2, "a"), Segment(6, 10, "b")], [Segment(0, 2, "a"), Segment(7, 8, "a")]
+    recordings = (Recording("/good", truth, truth), Recording("/bad", truth, found, [(0, 3), (5, 10)]))
+    page = Page(replace(guessed("ab", "ab", "ab"), recordings=recordings))
+    bars = [
+        (tag, attrs["style"].partition(";--h")[0])
+        for tag, attrs in page.tags
+        if "left:" in attrs.get("style", "")
+    ]
+    hole, first = ("u", "left:30.0%;width:20.0%"), ("i", "left:0.0%;width:20.0%")
+    assert bars[:6] == [
+        hole,
+        first,
+        ("i", "left:60.0%;width:40.0%"),
+        hole,
+        first,
+        ("i", "left:70.0%;width:10.0%"),
+    ]
+    assert "Segment F1@5075.0%" in page.text
+    assert ["b", "2", "1", "1", "66.7%"] in page.rows
+
+
+def test_what_the_run_found_is_listed_as_text():
+    name = "<script>"
+    gap = {
+        "path": name,
+        "start_seconds": 3,
+        "stop_seconds": 9,
+        "events": [{"label": name, "start_seconds": 4}],
+    }
+    details = Details(
+        class_sizes={"Training": Counter("aab"), "Test": Counter("a")},
+        rejected=[(name, "it is empty")],
+        suspects=[Suspect(Clip(f"/{n}", "a"), name) for n in range(14)],
+        doubted_gaps=[gap],
+        cross_validation=guessed("aabb", "abab", "ab"),
+    )
+    page = Page(guessed("a", "a", "ab"), details=details, pictures=lambda clip: [b"jpeg"])
+    tags = Counter(tag for tag, _ in page.tags)
+    assert (tags["script"], tags["img"]) == (0, 12)
+    for row in (
+        ["b", "1", "0"],
+        [name, "it is empty"],
+        ["/13", "a", name],
+        [f"{name} from 3 s to 9 s", f"{name} at 4 s"],
+    ):
+        assert row in page.rows
+    assert "no better than chance: it gets 50.0% of 4 clips" in page.text
