@@ -32,7 +32,8 @@ def assert_recorded_scores(old, name, model, *, tolerance):
 
 
 def stored_files(old):
-    return {*old.glob("workspace/store/*/shards/*"), *old.glob("workspace/store/extractors/*")}
+    shards = (each for each in old.glob("workspace/store/*/shards/*") if "/encoded-" not in str(each))
+    return {*shards, *old.glob("workspace/store/extractors/*")}
 
 
 def test_every_champion_gives_the_recorded_scores(old):

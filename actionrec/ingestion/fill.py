@@ -210,7 +210,7 @@ class _InputTables:
         for name, table in self.tables.items():
             index, spec = self.indexes[table], self.specs[name]
             for key, its_rows in rows.items():
-                its_rows[name] = StoredRows(table, index.runs.get(key, ()))
+                its_rows[name] = StoredRows(table, index.runs.get(key, ()), source=key)
             found = [rows[request.key][name] for request in requests]
             commonest = statistics.mode([each.shape for each in found if each.runs] or [()])
             reasons = [

@@ -79,6 +79,7 @@ def _wanted(space: Workspace, backend: "Backend") -> Wanted:
             )
     wanted = Wanted()
     for recipe, running in recipes_in_use(backend):
+        wanted.any_encoded |= running
         wanted.any_weights |= running and bool(recipe.model.start_from)
         for each in recipe.used_inputs.values():
             table = Table.of(space.store, each.extract, decoder=recipe.data.decoder)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from actionrec.fs.formats import fingerprint
 from actionrec.recipe.inputs import Input
 from actionrec.sampling.images import PictureView, picture_view
 from actionrec.sampling.skeletons import skeleton_view
 from actionrec.sampling.timing import Span, choose_steps, count_views
-from actionrec.store.rows import Rows
+from actionrec.store.rows import Rows, StoredRows
 
 View = dict[str, Any]
 """One sample, or a batch of them: an array or a `PictureView` for each input."""
@@ -23,6 +24,14 @@ class Footage:
 
     span: Span
     rows: Mapping[str, Rows]
+
+    @property
+    def identity(self) -> int | None:
+        """The same for the same stretch of the same content, wherever it lies. None outside the store."""
+        rows = next(iter(self.rows.values()))
+        if not isinstance(rows, StoredRows) or rows.source is None:
+            return None
+        return int(fingerprint([rows.source, *self.span]), 16)
 
     def count_views(self, inputs: Mapping[str, Input]) -> int:
         return max(count_views(self.span, inputs[name], length=self.rows[name].length) for name in inputs)

@@ -13,6 +13,8 @@ from actionrec.fs import files
 from actionrec.fs.files import File
 from actionrec.recipe.inputs import parse_extraction
 from actionrec.store import file_index
+from actionrec.store.encoded import ENCODED
+from actionrec.store.rows import close_shards
 from actionrec.store.survey import Damage, StoredTable, Survey
 from actionrec.store.table import name_of
 
@@ -42,6 +44,8 @@ class Wanted:
     weights: set[str] = field(default_factory=set)
     any_weights: bool = False
     """Whether a running training may need weights that its recipe does not name."""
+    any_encoded: bool = False
+    """Whether a running training may need a table of encoded samples, which no recipe names."""
 
 
 def age_days(modified_ns: int) -> float:
@@ -88,7 +92,7 @@ def plan_unused(found: Survey, wanted: Wanted, *, keep_days: float) -> tuple[lis
     removals, kept, staying = [], {}, []
     for table in found.tables:
         age = age_days(table.used_ns)
-        if table.name in wanted.tables:
+        if table.name in wanted.tables or (wanted.any_encoded and table.name.startswith(f"{ENCODED}-")):
             pass
         elif table.is_newer or _has_newer_extractor(table):
             kept[table.uri] = "a newer actionrec made it"
@@ -117,6 +121,8 @@ def _has_newer_extractor(table: StoredTable) -> bool:
     fields = table.about.get("settings", {})
     if ":" in fields.get("kind", ""):  # a user's own, whose code is not run just to look at the store
         return False
+    if fields.get("kind") == ENCODED:  # no run names one
+        return False
     try:
         settings = parse_extraction(fields)
     except ValueError:
@@ -135,6 +141,7 @@ def remove(removals: Iterable[Removal]) -> list[Removal]:
         for uri in (*removal.first, removal.uri):
             files.delete(uri)
         done.append(removal)
+    close_shards()
     return done
 
 

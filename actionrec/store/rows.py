@@ -45,8 +45,9 @@ class MemoryRows:
 
 
 class StoredRows:
-    def __init__(self, table: Table, runs: Iterable[StepRun]) -> None:
-        self.table = table
+    def __init__(self, table: Table, runs: Iterable[StepRun], *, source: str | None = None) -> None:
+        """`source` is what the table knows these rows by."""
+        self.table, self.source = table, source
         self.length = END
         self.runs: list[StepRun] = []
         for run in runs:
@@ -72,14 +73,14 @@ class StoredRows:
     def take(self, steps: Sequence[int]) -> list[Row]:
         places = self._places(steps)
         groups: dict[tuple[str, int], Any] = {}
-        read = _read_group if self.table.holds_pictures else _read_arrays
+        read = _read_group if self.table.holds_bytes else _read_arrays
         for shard, wanted in _by_shard(places).items():
             uri = self.table.shard_uri(shard)
             with _blaming_shard(uri):
                 if files.is_remote(uri):
                     fetcher().have(uri, wanted)
                 groups |= {(shard, group): read(uri, group) for group in wanted}
-        if self.table.holds_pictures:
+        if self.table.holds_bytes:
             return [groups[shard, group][row].as_py() for shard, group, row in places]
         return [groups[shard, group][row].reshape(self.shape) for shard, group, row in places]
 
@@ -112,6 +113,11 @@ def _open_shard(uri: str, process: int) -> pq.ParquetFile:
     return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
 
 
+def close_shards() -> None:
+    """A shard that is made again has the same name, so it must be opened again."""
+    _open_shard.cache_clear()
+
+
 def _read_group(uri: str, group: int) -> pa.Array:
     reader = _open_shard(uri, os.getpid()).reader
     return reader.read_row_group(group, column_indices=[DATA_COLUMN], use_threads=False).column(0).chunk(0)
@@ -131,9 +137,8 @@ def _blaming_shard(uri: str) -> Iterator[None]:
     except StorageError:
         raise
     except (OSError, pa.ArrowInvalid) as error:
-        # The damage may be in our copy, and a shard that is made again must be opened again.
-        fetcher().forget(uri)
-        _open_shard.cache_clear()
+        fetcher().forget(uri)  # the damage may be in our copy
+        close_shards()
         raise ActionrecError(
             f"Cannot read the shard {uri}: {error}. If it is damaged, `actionrec inspect --verify --clean` "
             "removes it, and the next ingest makes its rows again."

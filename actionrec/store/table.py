@@ -110,12 +110,12 @@ class Table:
         return cls(files.join(store, f"{kind}-{key[:12]}"), settings, decoder)
 
     @property
-    def holds_pictures(self) -> bool:
+    def holds_bytes(self) -> bool:
         return self.settings.gives in ("frames", "flow")
 
     @property
     def rows_per_group(self) -> int:
-        return PICTURES_PER_GROUP if self.holds_pictures else ARRAYS_PER_GROUP
+        return PICTURES_PER_GROUP if self.holds_bytes else ARRAYS_PER_GROUP
 
     def shard_uri(self, name: str) -> str:
         return f"{self.uri}/shards/{name}.parquet"
@@ -143,7 +143,7 @@ class Table:
         """Write one shard, then its entry. The name follows from the content, so a retry adds nothing."""
         runs, first_row = [], 0
         for source, steps, rows in extracted:
-            shape = rows[0].shape if rows and not self.holds_pictures else ()
+            shape = rows[0].shape if rows and not self.holds_bytes else ()
             runs.append((source, steps.start, steps.stop, len(rows), first_row, shape))
             first_row += len(rows)
         entry = {"runs": runs, "rejected": dict(rejected)}
@@ -166,7 +166,7 @@ class Table:
             _numbers(steps.astype(np.int32)),
             _numbers(steps / self.settings.fps),
         ]
-        pack, kind = (_byte_strings, pa.binary()) if self.holds_pictures else (_float_lists, _FLOATS)
+        pack, kind = (_byte_strings, pa.binary()) if self.holds_bytes else (_float_lists, _FLOATS)
         schema = pa.schema(
             {"source": pa.string(), "step": pa.int32(), "seconds": pa.float64(), "data": kind},
             metadata={"actionrec_format_version": str(FORMAT_VERSION)},

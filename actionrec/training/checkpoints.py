@@ -29,6 +29,8 @@ class Progress:
     best_weights: dict[str, Tensor] | None = None
     best_merit: tuple[float, ...] = ()
     history: list[Record] = field(default_factory=list)
+    seeds_by_content: bool = False
+    """Whether `cached_views` are drawn by a clip's content. A checkpoint of 0.1.0 drew them by its index."""
 
 
 class Checkpoints:

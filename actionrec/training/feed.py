@@ -1,27 +1,27 @@
 """Loads samples from the store and runs the layers that a stage leaves frozen."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import torch
 
 from actionrec.models.base import ActionModel, Inputs
+from actionrec.models.catalog import MODELS
+from actionrec.models.tracing import Trace
+from actionrec.models.weights import serialise
 from actionrec.recipe.inputs import Input
+from actionrec.recipe.schema import ModelSettings
 from actionrec.sampling.batches import collate, to_inputs
 from actionrec.sampling.views import Footage
+from actionrec.training.encoded import EncodedLoader, encoded_table
 from actionrec.training.hardware import Hardware
 from actionrec.training.loader import Loader
-from actionrec.training.samples import Draw
+from actionrec.training.samples import Draw, in_batches
 from actionrec.training.stopwatch import Stopwatch
 
-T = TypeVar("T")
-MAX_KEPT_BYTES = 4 << 30
+MAX_KEPT_BYTES = 1 << 30
 KEPT_SHARE_OF_GPU = 6
 """A GPU keeps up to a sixth of its memory of training samples, and as much again for validation."""
-
-
-def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 class Feed:
@@ -42,8 +42,41 @@ class Feed:
         counts = (each.count_views(self.loader.inputs) for each in self.loader.footage)
         return [Draw(clip, None, number) for clip, count in enumerate(counts) for number in range(count)]
 
+    def store(
+        self,
+        draws: Sequence[Draw],
+        settings: ModelSettings,
+        *,
+        batch_size: int,
+        unless: Collection[torch.Tensor] = (),
+    ) -> None:
+        """Have these encoded in the store, and read them from there from now on.
+
+        Nothing is stored if the frozen layers have no weights, or `unless` holds one of theirs.
+        """
+        blank = {name: torch.zeros_like(each) for name, each in self.loader.load(draws[:1]).items()}
+        with Trace(blank.values()) as trace:
+            self.encode(blank)
+        if not trace.weights or not trace.weights.isdisjoint(unless):
+            return
+        layers = [trace.digest, settings.kind]
+        if settings.kind not in MODELS:  # it may do other things, with other weights, to other inputs
+            if self.stage is None:
+                return
+            groups = self.model.stages()[self.stage].groups.values()
+            learning = {parameter for group in groups for parameter in group}
+            frozen = serialise(
+                {name: each for name, each in self.model.named_parameters() if each not in learning}
+            )
+            layers += [settings.model_dump_json(), hashlib.sha256(frozen).hexdigest()]
+        table = self.hardware.gather(encoded_table(self.loader, self.hardware, layers=layers))[0]
+        if table:
+            loader = EncodedLoader(self.loader.footage, self.loader.inputs, self.loader.device, table)
+            loader.fill(draws, self.encoded, self.hardware, batch_size=batch_size)
+            self.loader = loader
+
     def keep(self, draws: Sequence[Draw], *, batch_size: int) -> None:
-        """Encode these once, shared among the ranks, unless they would take too much memory."""
+        """Hold these in memory, encoded, unless they would take too much of it. The ranks share the work."""
         if sum(tensor.nbytes for tensor in self.encode_now(draws[:1]).values()) * len(draws) > self._room():
             return
         batches = in_batches(draws[self.hardware.rank :: self.hardware.ranks], batch_size)
@@ -73,6 +106,8 @@ class Feed:
         return self.encode(self.loader.load(draws))
 
     def encode(self, inputs: Inputs) -> Inputs:
+        if isinstance(self.loader, EncodedLoader):
+            return inputs
         learning = [module for module in self.model.modules() if module.training]
         for module in learning:
             module.training = False

@@ -14,11 +14,10 @@ from actionrec.sampling.timing import clip_steps
 from actionrec.store.rows import Rows
 from actionrec.tasks import task_of
 from actionrec.training.checkpoints import Record
-from actionrec.training.feed import in_batches
 from actionrec.training.hardware import Hardware
 from actionrec.training.loader import Loader
 from actionrec.training.loop import Report
-from actionrec.training.samples import Draw, Samples
+from actionrec.training.samples import Draw, Samples, in_batches
 
 
 class StoredItems:

@@ -24,7 +24,7 @@ from actionrec.training.fitting import fit_model
 from actionrec.training.hardware import Hardware
 from actionrec.training.loop import Report, StageLoop
 from actionrec.training.samples import Samples
-from actionrec.training.scoring import predictions_of, score_clips
+from actionrec.training.scoring import predictions_of, score_clips, scoring_batch
 from actionrec.training.starting import Start, load_start
 
 
@@ -75,6 +75,7 @@ def run_job(job: Job, report: Report) -> ActionModel:
     for split, samples in job.scored.items():
         feed = Feed(model, None, samples.footage, job.recipe.used_inputs, exact)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext():
+            _store_untrained(feed, job.recipe)
             scores, buffer = score_clips(feed, samples, job.recipe), io.BytesIO()
         if hardware.rank == 0:
             np.save(buffer, scores)
@@ -110,6 +111,15 @@ def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
     return {name: epochs for name in stages if (epochs := recipe.train.stage(name).epochs)}
 
 
+def _store_untrained(feed: Feed, recipe: Recipe) -> None:
+    """With `cached_views`, scoring too keeps what layers that no stage trains make of the clips."""
+    stages = [(recipe.train.stage(name), stage) for name, stage in feed.model.stages().items()]
+    if any(settings.cached_views for settings, _ in stages):
+        groups = (group for settings, stage in stages if settings.epochs for group in stage.groups.values())
+        trained = {parameter for group in groups for parameter in group}
+        feed.store(feed.test_draws(), recipe.model, batch_size=scoring_batch(recipe), unless=trained)
+
+
 def _fit(job: Job, model: FittedModel, hardware: Hardware, report: Report) -> None:
     assert job.train is not None and job.val is not None
     findings = fit_model(model, job.recipe, job.train, job.val, hardware, report)
@@ -124,7 +134,7 @@ def _train(job: Job, model: ActionModel, hardware: Hardware, report: Report) -> 
     progress = checkpoints.load(model)
     if progress is None and hardware.rank == 0:
         load_start(model, job.recipe.model, job.start, labels=job.train.dataset.labels)
-    progress = progress or Progress()
+    progress = progress or Progress(seeds_by_content=True)
     hardware.share(model)
     for index, name in list(enumerate(model.stages()))[progress.stage :]:
         if job.recipe.train.stage(name).epochs:
@@ -133,7 +143,9 @@ def _train(job: Job, model: ActionModel, hardware: Hardware, report: Report) -> 
             StageLoop(model, name, job.recipe, job.train, job.val, hardware).run(
                 progress, checkpoints, report
             )
-        progress = Progress(stage=index + 1, history=progress.history)
+        progress = Progress(
+            stage=index + 1, history=progress.history, seeds_by_content=progress.seeds_by_content
+        )
         if hardware.rank == 0:
             checkpoints.save(model, progress)
     if hardware.rank == 0:

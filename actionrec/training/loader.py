@@ -68,13 +68,13 @@ class Loader:
         waiting: deque[Sequence[Draw]] = deque()
         for batch in batches:
             for draw in batch:
-                self._expect(draw)
+                self.expect(draw)
             waiting.append(batch)
             if (len(waiting) - 1) * len(batch) >= DRAWS_AHEAD:
                 yield waiting.popleft()
         yield from waiting
 
-    def _expect(self, draw: Draw) -> None:
+    def expect(self, draw: Draw) -> None:
         footage = self.footage[draw.clip]
         for name, spec in self.inputs.items():
             rows = footage.rows[name]

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -16,10 +17,10 @@ from actionrec.recipe import Recipe
 from actionrec.recipe.training import Metric
 from actionrec.tasks import task_of
 from actionrec.training.checkpoints import Checkpoints, Progress, Record
-from actionrec.training.feed import Feed, in_batches
+from actionrec.training.feed import Feed
 from actionrec.training.hardware import Hardware
 from actionrec.training.optimiser import lr_factor
-from actionrec.training.samples import Draw, Plan, Samples
+from actionrec.training.samples import Draw, Plan, Samples, in_batches
 from actionrec.training.scoring import predictions_of, score_clips, scoring_batch
 from actionrec.training.step import Step, without_notices
 
@@ -54,6 +55,10 @@ class StageLoop:
 
     def run(self, progress: Progress, checkpoints: Checkpoints, report: Report) -> None:
         """Train from `progress` to the end of the stage, and leave the model at its selected epoch."""
+        if self.settings.cached_views and progress.seeds_by_content:
+            self.plan = replace(
+                self.plan, clip_seeds=[each.identity for each in self.train_feed.loader.footage]
+            )
         steps = range(progress.step, self.settings.epochs * self.plan.steps_per_epoch)
         if steps and self.plan.views:
             self._encode_once()
@@ -98,9 +103,11 @@ class StageLoop:
     def _encode_once(self) -> None:
         plan, size = self.plan, scoring_batch(self.recipe)
         draws = [plan.draw(clip, view) for view in range(plan.views) for clip in range(plan.clips)]
-        self.train_feed.keep(draws, batch_size=size)
-        if self.val:
-            self.val_feed.keep(self.val_feed.test_draws(), batch_size=size)
+        for feed, its_draws in ((self.train_feed, draws), (self.val_feed, self.val_feed.test_draws())):
+            if its_draws and self.settings.cached_views:
+                feed.store(its_draws, self.recipe.model, batch_size=size)
+            if its_draws:
+                feed.keep(its_draws, batch_size=size)
         self.train_feed.waiting.read_and_reset()
 
     def _my_parts(self, batch: list[Draw]) -> list[Sequence[Draw]]:

@@ -1,13 +1,19 @@
 """A split's clips, and the plan that says which of them each step trains on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from actionrec.datasets.clips import Clip, Dataset
 from actionrec.sampling.views import Footage
+
+T = TypeVar("T")
+
+
+def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,15 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A stage's batches, as a pure function of the seed. That makes resuming exact, at any worker count."""
+    """A stage's batches, as a pure function of the seed. A run can thus resume, at any worker count."""
 
     seed: tuple[int, ...]
     clips: int
     batch_size: int
     views: int = 0
     """How many augmentations a clip has, or 0 for a new one every epoch."""
+    clip_seeds: Sequence[int | None] = ()
+    """What a clip's augmentations are drawn from, in place of its index, which changes as clips are added."""
 
     @property
     def steps_per_epoch(self) -> int:
@@ -51,7 +59,8 @@ class Plan:
         return max(1, self.clips // self.batch_size)
 
     def draw(self, clip: int, view: int) -> Draw:
-        return Draw(clip, (*self.seed, view, clip))
+        own = self.clip_seeds[clip] if self.clip_seeds else None
+        return Draw(clip, (*self.seed, view, clip if own is None else own))
 
     def batches(self, steps: range) -> Iterator[list[Draw]]:
         """The global batch of each optimiser step."""

@@ -9,8 +9,8 @@ from actionrec.datasets.clips import Clip
 from actionrec.evaluation.metrics import Predictions
 from actionrec.recipe import Recipe
 from actionrec.tasks import task_of
-from actionrec.training.feed import Feed, in_batches
-from actionrec.training.samples import Samples
+from actionrec.training.feed import Feed
+from actionrec.training.samples import Samples, in_batches
 
 
 def score_clips(feed: Feed, samples: Samples, recipe: Recipe) -> np.ndarray:

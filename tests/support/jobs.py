@@ -1,5 +1,7 @@
 """A tiny training job for every model, on random rows held in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import simplejpeg
 
@@ -9,7 +11,8 @@ from actionrec.models.base import InputSpec, Task
 from actionrec.recipe import Recipe, load_recipe
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import Footage
-from actionrec.store.rows import MemoryRows
+from actionrec.store.rows import MemoryRows, StoredRows
+from actionrec.store.table import Extracted, Table
 from actionrec.training.job import Job
 from actionrec.training.samples import Samples
 from tests.support import sequence_model_cases, video_model_cases
@@ -75,6 +78,34 @@ def tiny_job(name, folder, overrides=()):
     )
     train, val, test = (random_samples(task, count, seed=count) for count in (10, 3, 7))
     return Job(load_recipe(recipe, overrides), task, str(folder), {"test": test}, train, val)
+
+
+def in_store(job, store):
+    """The same job, with its rows in a store."""
+
+    def stored(samples):
+        rows = [{} for _ in samples.footage]
+        for name, spec in job.recipe.used_inputs.items():
+            table = Table.of(str(store), spec.extract)
+            table.create()
+            keys = [clip.path for clip in samples.dataset.clips]
+            held = (each.rows[name].take(range(STEPS)) for each in samples.footage)
+            table.commit([Extracted(key, range(99), its) for key, its in zip(keys, held, strict=True)], {})
+            for key, its in zip(keys, rows, strict=True):
+                its[name] = StoredRows(table, table.read_index().runs[key], source=key)
+        return Samples(
+            samples.dataset,
+            [replace(each, rows=its) for each, its in zip(samples.footage, rows, strict=True)],
+        )
+
+    task = replace(job.task, inputs={name: job.task.inputs[name] for name in job.recipe.used_inputs})
+    return replace(
+        job,
+        task=task,
+        train=stored(job.train),
+        val=stored(job.val),
+        scored={"test": stored(job.scored["test"])},
+    )
 
 
 def untimed(history):

@@ -11,7 +11,7 @@ from actionrec.store.table import Extracted, Table
 
 
 def row_of(table, source, step):
-    if table.holds_pictures:
+    if table.holds_bytes:
         return f"<{source} at step {step}>".encode()
     return np.arange(6, dtype=np.float32).reshape(2, 3) * ord(source[0]) + step
 

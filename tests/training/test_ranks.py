@@ -10,8 +10,9 @@ import torch
 
 from actionrec.models.catalog import MODELS
 from actionrec.training.job import run_job
-from tests.support.jobs import tiny_job, untimed
+from tests.support.jobs import in_store, tiny_job, untimed
 from tests.support.nearest_clip import fitted_job
+from tests.support.stores import stored_rows
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +41,16 @@ def die_in_second_stage(model, stage):
             raise Killed
 
 
+def stored_job(folder):
+    settings = {
+        "model.finetune": "none",
+        "model.dropout": 0,
+        "train.optimizer": "sgd",
+        "train.cached_views": 2,
+    }
+    return in_store(tiny_job("tsn", folder, settings), f"{folder}/store")
+
+
 def work(rank, folder):
     from actionrec.models.tsn import TSN
 
@@ -54,6 +65,7 @@ def work(rank, folder):
     for name in MODELS:
         train(name, name)
     run_job(fitted_job(f"{folder}/fitted"), lambda _: None)
+    run_job(stored_job(f"{folder}/stored"), lambda _: None)
     train("plain", "anticipation", PLAIN)
     train("unbroken", "tsn", RESUMED)
     classify = TSN.classify
@@ -105,6 +117,14 @@ def test_a_model_that_only_the_first_rank_completes_scores_as_on_one_rank(folder
     run_job(alone, lambda _: None)
     assert shared.findings() == alone.findings() | {"ranks": 2}
     np.testing.assert_allclose(shared.predictions("test").scores, alone.predictions("test").scores, atol=1e-5)
+
+
+def test_two_ranks_share_the_storing_of_encoded_views(folder, tmp_path):
+    alone, shared = stored_job(tmp_path), stored_job(folder / "stored")
+    run_job(alone, lambda _: None)
+    np.testing.assert_allclose(shared.predictions("test").scores, alone.predictions("test").scores, atol=1e-5)
+    ours, theirs = ([row[:3] for row in stored_rows(each.folder)] for each in (shared, alone))
+    assert ours == theirs and any(table.startswith("encoded-") for table, _, _ in ours)
 
 
 def test_two_ranks_resume_mid_epoch_to_the_same_weights_and_metrics(folder):
