@@ -16,7 +16,7 @@ from actionrec.console import say
 from actionrec.environment import errors_only
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
-from actionrec.tracking.shortcut import find_here
+from actionrec.tracking.database import find_here
 
 if TYPE_CHECKING:
     from actionrec.tracking.backend import Backend

@@ -72,7 +72,7 @@ def promote(
             # The record comes first, so that no champion is ever without one.
             _record(tracked, decision, result, about=None if challenger == champion else challenger)
             if result["promoted"]:
-                champions.crown(backend, challenger)
+                champions.set_champion(backend, challenger)
     return result
 
 

@@ -2,9 +2,8 @@
 
 import os
 import re
-import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -16,18 +15,12 @@ from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
-from actionrec.tracking.shortcut import LOCATION
+from actionrec.tracking.database import follow_move
 
 MISSING, EXISTING = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
 _SERVED = ("http:", "https:")
 _CREDENTIALS = re.compile(r"(?<=://)(?P<user>[^:/@]*)(?::(?P<password>.*))?@")
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-_ARTIFACT_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 class Backend:
@@ -58,7 +51,7 @@ class Backend:
         with FileLock(f"{database}.lock") if writable else nullcontext():
             self.client = _connect(self.uri) if given else MlflowClient(self.uri, self.uri)
             if writable:
-                self._follow_move(database)
+                follow_move(database, artifacts=self._artifacts)
 
     def experiment(self, name: str) -> str:
         """The id of the experiment with this name, which is made if need be."""
@@ -77,21 +70,6 @@ class Backend:
         with allowing(MISSING):
             return self.client.get_run(run_id)
         return None
-
-    def _follow_move(self, database: Path) -> None:
-        """MLflow records absolute artifact paths, so a moved workspace needs them rewritten."""
-        marker = database.with_name(LOCATION)
-        old, new = marker.read_text() if marker.exists() else None, self._artifacts
-        if old == new:
-            return
-        with closing(sqlite3.connect(database)) as connection, connection:
-            for table, column in _ARTIFACT_COLUMNS if old else ():
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-                    {"old": old, "new": new},
-                )
-        files.write_bytes(str(marker), new.encode())
 
 
 def no_models(place: str) -> ActionrecError:

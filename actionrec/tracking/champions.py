@@ -27,7 +27,7 @@ def earlier_champions(backend: Backend, name: str) -> list[int]:
     return earlier
 
 
-def crown(backend: Backend, version: Version) -> None:
+def set_champion(backend: Backend, version: Version) -> None:
     if champion := find_champion(backend, version.name):
         _remember(backend, version.name, [*earlier_champions(backend, version.name), champion.number])
     backend.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))

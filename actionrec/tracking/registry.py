@@ -18,9 +18,9 @@ from mlflow.exceptions import MlflowException
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.inference.bundle import read_card
 from actionrec.tracking.backend import EXISTING, MISSING, Backend, allowing, no_models, pages
+from actionrec.tracking.database import BUNDLE
 from actionrec.tracking.runs import Run
 from actionrec.tracking.serving import SIGNATURE
-from actionrec.tracking.shortcut import BUNDLE
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REGISTERED = re.compile(r"(?:models:/)?(?P<name>\w[\w.\-]*)(?:/(?P<version>\d+|latest)|@(?P<alias>[\w-]+))?")

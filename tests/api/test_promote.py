@@ -99,7 +99,7 @@ def test_rollbacks_walk_back_through_the_champions(workspace):
     for _ in range(3):
         backend.client.create_model_version("tiny", backend.client.get_model_version("tiny", "1").source)
     for number in (1, 2, 3, 1, 4):
-        champions.crown(backend, Version("tiny", number))
+        champions.set_champion(backend, Version("tiny", number))
     backend.client.delete_model_version("tiny", "3")
 
     assert [actionrec.rollback("tiny", workspace=workspace)["version"] for _ in range(3)] == [1, 2, 1]
@@ -114,7 +114,7 @@ def test_clips_that_either_model_has_seen_are_refused(workspace, tmp_path):
     swapped = [row | {"split": "test" if row["group"] == "p0" else "train"} for row in rows]
     for name, table in (("first.csv", rows), ("second.csv", swapped)):
         actionrec.train(write_csv(tmp_path / name, table), "sttformer-small", SKELETONS, workspace=workspace)
-    champions.crown(Workspace(workspace).tracking, Version("pose", 1))
+    champions.set_champion(Workspace(workspace).tracking, Version("pose", 1))
 
     def reason(table):
         data = table and write_csv(tmp_path / "compare.csv", table)

@@ -1,5 +1,5 @@
 from actionrec.tracking import registry
-from actionrec.tracking.shortcut import find_here
+from actionrec.tracking.database import find_here
 from actionrec.workspace import Workspace
 
 

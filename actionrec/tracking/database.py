@@ -1,4 +1,4 @@
-"""Finds a model in a workspace's own database. Importing MLflow for that would outlast a prediction."""
+"""All that reads or writes a workspace's own MLflow database without MLflow."""
 
 import os
 import re
@@ -7,11 +7,19 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
 
+from actionrec.fs import files
+
 BUNDLE = "bundle"
 """The name of our artifact within an MLflow model."""
 LOCATION = "mlflow.location"
 """A file beside the database, with the URI that the database has for the workspace's artifacts."""
 _NAME_OR_VERSION = re.compile(r"(?:models:/)?(?P<name>\w[\w.\-]*)(?:/(?P<version>\d{1,9}))?")
+_ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 _QUERY = """
     SELECT version, storage_location FROM model_versions
     WHERE name = :name AND current_stage != 'Deleted_Internal' AND version = coalesce(
@@ -24,7 +32,10 @@ _QUERY = """
 
 
 def find_here(workspace: str, model: str) -> tuple[str, Path] | None:
-    """The exact URI and the bundle that the registry would give, or None if it must be asked."""
+    """The exact URI and the bundle that the registry would give, or None if it must be asked.
+
+    Importing MLflow to ask it would take longer than a prediction.
+    """
     match, database = _NAME_OR_VERSION.fullmatch(model), Path(workspace, "mlflow.db")
     if not match or os.environ.get("MLFLOW_TRACKING_URI") or not database.is_file():
         return None
@@ -40,3 +51,19 @@ def find_here(workspace: str, model: str) -> tuple[str, Path] | None:
         return None
     bundle = Path(workspace, "artifacts", unquote(found[1].removeprefix(recorded)), "artifacts", BUNDLE)
     return (f"models:/{match['name']}/{found[0]}", bundle) if bundle.is_dir() else None
+
+
+def follow_move(database: Path, *, artifacts: str) -> None:
+    """MLflow records absolute artifact paths, so a moved workspace needs them rewritten."""
+    marker = database.with_name(LOCATION)
+    old = marker.read_text() if marker.exists() else None
+    if old == artifacts:
+        return
+    with closing(sqlite3.connect(database)) as connection, connection:
+        for table, column in _ARTIFACT_COLUMNS if old else ():
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                {"old": old, "new": artifacts},
+            )
+    files.write_bytes(str(marker), artifacts.encode())
