@@ -1,4 +1,4 @@
-"""A verb is a guest in its caller's process: what it sets for the libraries, it takes away again."""
+"""Restores the environment variables and loggers that a command changed in its caller's process."""
 
 import logging
 import os
@@ -13,34 +13,57 @@ DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-# Ray keeps one token for the life of a process, so a Ray that the caller starts later needs this one.
-_KEPT = {"RAY_AUTH_TOKEN"}
+# What OpenCV, decord, joblib, scikit-learn, torch and Ray set when they are imported or started.
+_SET_BY_LIBRARIES = (
+    "KMP_DUPLICATE_LIB_OK",
+    "KMP_INIT_AT_FORK",
+    "LD_LIBRARY_PATH",
+    "PATH",
+    "PYTHONBREAKPOINT",
+    "RAY_CLIENT_MODE",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "TUNE_RESULT_BUFFER_LENGTH",
+)
 
 
 class _OwnEnvironment(ContextDecorator):
-    """Sets `DEFAULTS`, and afterwards undoes those and whatever the libraries set when they were imported.
+    """Sets `DEFAULTS`, and afterwards undoes what we and the libraries set. Other variables are not touched.
 
-    Verbs may run in several threads, so the first to start remembers and the last to end restores.
+    Commands may run in several threads, so the first to start remembers and the last to end restores.
     """
 
     def __init__(self) -> None:
-        self._lock, self._running = threading.Lock(), 0
-        self._before: dict[str, str] = {}
+        self._lock, self._running = threading.RLock(), 0
+        self._before: dict[str, str | None] = {}
+        self._ours: dict[str, str] = {}
+
+    def set(self, **values: str) -> None:
+        """Set variables until the last command ends. One that the caller changes meanwhile stays changed."""
+        with self._lock:
+            self._before = {name: os.environ.get(name) for name in values} | self._before
+            self._ours |= values
+            os.environ.update(values)
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._running:
-                self._before = dict(os.environ)
-                os.environ.update({name: DEFAULTS[name] for name in DEFAULTS.keys() - self._before.keys()})
+                self._before, self._ours = {name: os.environ.get(name) for name in _SET_BY_LIBRARIES}, {}
+                self.set(**{name: value for name, value in DEFAULTS.items() if name not in os.environ})
             self._running += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._running -= 1
-            if not self._running:
-                for name in os.environ.keys() - self._before.keys() - _KEPT:
-                    del os.environ[name]
-                os.environ.update(self._before.items() - os.environ.items())
+            if self._running:
+                return
+            for name, value in self._before.items():
+                if name in self._ours and os.environ.get(name) != self._ours[name]:
+                    continue
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
 
 
 own_environment = _OwnEnvironment()

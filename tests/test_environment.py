@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -50,9 +51,47 @@ def test_the_environment_is_restored_when_the_last_verb_ends(monkeypatch):
     with own_environment:
         with own_environment:
             assert os.environ["MLFLOW_MODEL_CATALOG_URI"] == "theirs"
-            os.environ.update(MLFLOW_MODEL_CATALOG_URI="changed", SET_BY_AN_IMPORT="1")
+            os.environ["KMP_INIT_AT_FORK"] = "as an import would"
         assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
     assert os.environ == before
+
+
+def test_what_the_callers_other_threads_set_during_a_verb_stays(monkeypatch):
+    theirs = {"THEIR_NEW": "1", "THEIR_OLD": "2", "MLFLOW_DISABLE_TELEMETRY": "1"}
+    for name in (*theirs, "THEIR_REMOVED"):
+        monkeypatch.setenv(name, "0")  # so that it is put back afterwards
+    del os.environ["THEIR_NEW"], os.environ["MLFLOW_DISABLE_TELEMETRY"]
+
+    class Name(os.PathLike):
+        def __fspath__(self):
+            with ThreadPoolExecutor(1) as other:
+                other.submit(os.environ.update, theirs)
+                other.submit(os.environ.pop, "THEIR_REMOVED", None)
+            return "demo"
+
+    actionrec.recipes(Name())
+    assert theirs.items() <= os.environ.items() and "THEIR_REMOVED" not in os.environ
+
+
+@pytest.mark.slow
+def test_what_the_libraries_set_when_they_are_imported_is_undone():
+    libraries = (
+        "cv2, decord, joblib, mlflow.pyfunc, numba, optuna, ray.data, ray.tune, sklearn, timm, torch._dynamo"
+    )
+    script = f"""
+import os
+from actionrec.environment import own_environment
+before = dict(os.environ)
+with own_environment:
+    import {libraries}
+    assert os.environ != before
+assert os.environ == before, os.environ.items() ^ before.items()
+"""
+    subprocess.run(
+        [sys.executable, "-c", script],
+        check=True,
+        env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(sys.path)},
+    )
 
 
 def test_a_verb_leaves_mlflows_settings_alone(workspace, caplog):
