@@ -4,6 +4,7 @@ import json
 import textwrap
 from typing import Any
 
+from actionrec.console import say
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.tracking import champions, registry
@@ -41,45 +42,65 @@ def promote(
         space.check_writable()
         newest = f"@{CHALLENGER}" if CHALLENGER in registry.aliases(backend, _bare(name)) else "/latest"
         challenger = registry.find_version(backend, name + (newest if version is None else f"/{version}"))
-        champion = champions.find_champion(backend, name)
-        models = {"challenger": challenger} | ({"champion": champion} if champion else {})
-        with Run.start(backend, name, name=f"promote version {challenger.number}") as tracked:
-            tracked.set_tags({role: each.uri for role, each in models.items()})
-            tracked.set_tags({"data": files.absolute(data) if data else "the challenger's test split"})
-            passed, reason, evidence = False, f"Version {challenger.number} is the champion already.", {}
-            if challenger != champion:
-                contest = Comparison(space, models, data)
-                verdict, predictions = contest.hold(min_accuracy=min_accuracy, max_class_drop=max_class_drop)
-                passed, reason, evidence = verdict.passed, verdict.reason, verdict.evidence
-                for role, each in predictions.items():
-                    tracked.log_predictions(f"{role}_predictions.parquet", each)
-                tracked.log_metrics(_figures(evidence))
-            if champions.find_champion(backend, name) != champion:
-                passed, reason = False, "The champion changed during the comparison. Run it again."
-            forced = force and challenger != champion
-            if forced:
-                reason = f"Forced, and it would have {'passed' if passed else 'been refused'}. {reason}"
-            result = {
-                "promoted": passed or forced,
-                "version": challenger.number,
-                "reason": reason,
-                "forced": forced,
-                "previous_champion": champion.number if champion else None,
-                "run_id": tracked.id,
-                "evidence": evidence,
-            }
-            decision = "forced" if forced else "promoted" if passed else "refused"
-            # The record comes first, so that no champion is ever without one.
-            _record(tracked, decision, result, about=None if challenger == champion else challenger)
-            if result["promoted"]:
-                champions.set_champion(backend, challenger)
-    return result
+        while True:
+            champion = champions.find_champion(backend, name)
+            models = {"challenger": challenger} | ({"champion": champion} if champion else {})
+            with Run.start(backend, name, name=f"promote version {challenger.number}") as tracked:
+                tracked.set_tags({role: each.uri for role, each in models.items()})
+                tracked.set_tags({"data": files.absolute(data) if data else "the challenger's test split"})
+                passed, reason, evidence = False, f"Version {challenger.number} is the champion already.", {}
+                if challenger != champion:
+                    contest = Comparison(space, models, data)
+                    verdict, predictions = contest.hold(
+                        min_accuracy=min_accuracy, max_class_drop=max_class_drop
+                    )
+                    passed, reason, evidence = verdict.passed, verdict.reason, verdict.evidence
+                    for role, each in predictions.items():
+                        tracked.log_predictions(f"{role}_predictions.parquet", each)
+                    tracked.log_metrics(_figures(evidence))
+                forced = force and challenger != champion
+                if forced:
+                    reason = f"Forced, and it would have {'passed' if passed else 'been refused'}. {reason}"
+                result = {
+                    "promoted": passed or forced,
+                    "version": challenger.number,
+                    "reason": reason,
+                    "forced": forced,
+                    "previous_champion": champion.number if champion else None,
+                    "run_id": tracked.id,
+                    "evidence": evidence,
+                }
+                if _apply(tracked, result, challenger=challenger, champion=champion):
+                    return result
+
+
+def _apply(tracked: Run, result: dict[str, Any], *, challenger: Version, champion: Version | None) -> bool:
+    """Record a decision and carry it out. False if `champion` has been replaced meanwhile."""
+    backend = tracked.backend
+    with champions.locked(backend, challenger.name):
+        if champions.find_champion(backend, challenger.name) != champion:
+            say(note := "The champion changed during the comparison. Comparing with the new one.")
+            tracked.describe(note)
+            return False
+        decision = "forced" if result["forced"] else "promoted" if result["promoted"] else "refused"
+        # The record comes first, so that no champion is ever without one.
+        _record(tracked, decision, result, about=None if challenger == champion else challenger)
+        if result["promoted"]:
+            champions.set_champion(backend, challenger)
+    return True
 
 
 def rollback(name: str, *, workspace: Location | None = None) -> dict[str, Any]:
     """Restore the previous champion. Returns `{"version", "previous_champion", "reason", "run_id"}`."""
     with Workspace(workspace, create=False) as space:
-        return _roll_back(space.tracking, _bare(name))
+        backend = space.tracking
+        registry.aliases(backend, _bare(name))  # refuses an unknown name
+        with champions.locked(backend, name):
+            result = champions.unfinished_rollback(backend, name) or _roll_back(backend, name)
+            if tracked := Run.reopen(backend, result["run_id"]):
+                tracked.close("FINISHED")  # whatever status an interruption gave it
+            champions.end_rollback(backend, name)
+    return result
 
 
 def _roll_back(backend: Backend, name: str) -> dict[str, Any]:
@@ -100,7 +121,7 @@ def _roll_back(backend: Backend, name: str) -> dict[str, Any]:
             "run_id": tracked.id,
         }
         _record(tracked, "rolled back", result, about=champion)
-        champions.restore_previous(backend, name)
+        champions.begin_rollback(backend, name, result)
     return result
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -13,9 +14,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
+from actionrec.environment import own_environment
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
-from actionrec.tracking.database import follow_move
+from actionrec.tracking.database import follow_move, is_complete
 
 MISSING, EXISTING = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
 _SERVED = ("http:", "https:")
@@ -49,6 +51,10 @@ class Backend:
         writable = os.access(workspace, os.W_OK)
         # Processes that open a new database together would race its migrations.
         with FileLock(f"{database}.lock") if writable else nullcontext():
+            if is_own and not is_complete(database):
+                if not writable:
+                    raise no_models(workspace)
+                _create(database)
             self.client = _connect(self.uri) if given else MlflowClient(self.uri, self.uri)
             if writable:
                 follow_move(database, artifacts=self._artifacts)
@@ -70,6 +76,22 @@ class Backend:
         with allowing(MISSING):
             return self.client.get_run(run_id)
         return None
+
+
+def _create(database: Path) -> None:
+    """Built elsewhere and published whole, since MLflow cannot go on from half of its migrations."""
+    with tempfile.TemporaryDirectory(prefix="actionrec-mlflow-") as folder:
+        draft = Path(folder, database.name)
+        uri = f"sqlite:///{quote(str(draft))}"
+        try:
+            MlflowClient(uri, uri)
+        except Exception as error:  # the errors of MLflow, Alembic and SQLAlchemy share no base
+            raise ActionrecError(
+                f"Cannot create MLflow's database in {folder}: {str(error).splitlines()[0]:.300}. "
+                "Make room on that disk, or set TMPDIR to another, and run the command again."
+            ) from error
+        files.delete(f"{database}-journal")  # SQLite would apply an earlier database's journal to this one
+        files.write_bytes(str(database), draft.read_bytes())
 
 
 def no_models(place: str) -> ActionrecError:
@@ -115,9 +137,12 @@ def _given_uri() -> str | None:
     """MLFLOW_TRACKING_URI. A server's credentials move to their own variables: MLflow quotes its URLs."""
     uri = os.environ.get("MLFLOW_TRACKING_URI")
     if uri and uri.startswith(_SERVED) and (found := _CREDENTIALS.search(uri)):
-        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(found["user"])
-        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(found["password"] or "")
-        os.environ["MLFLOW_TRACKING_URI"] = uri = _CREDENTIALS.sub("", uri)
+        uri = _CREDENTIALS.sub("", uri)
+        own_environment.set(
+            MLFLOW_TRACKING_USERNAME=unquote(found["user"]),
+            MLFLOW_TRACKING_PASSWORD=unquote(found["password"] or ""),
+            MLFLOW_TRACKING_URI=uri,
+        )
     return uri
 
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
 
+from actionrec.errors import ActionrecError
 from actionrec.fs import files
 
 BUNDLE = "bundle"
@@ -51,6 +52,30 @@ def find_here(workspace: str, model: str) -> tuple[str, Path] | None:
         return None
     bundle = Path(workspace, "artifacts", unquote(found[1].removeprefix(recorded)), "artifacts", BUNDLE)
     return (f"models:/{match['name']}/{found[0]}", bundle) if bundle.is_dir() else None
+
+
+def is_complete(database: Path) -> bool:
+    """False if the database is missing or its creation was cut short. Raises if it has been damaged since."""
+    if not database.exists():
+        return False
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+            # MLflow adds its default experiment after the last of its tables.
+            if "experiments" in tables and connection.execute("SELECT 1 FROM experiments").fetchone():
+                return True
+        if not database.with_name(LOCATION).exists():  # no command has ever opened it
+            return False
+        reason = "it is empty"
+    except sqlite3.OperationalError:  # busy or not readable, which MLflow waits for or reports
+        return True
+    except sqlite3.DatabaseError as error:
+        reason = str(error)
+    raise ActionrecError(
+        f"MLflow's database {database} is damaged ({reason}). Restore it from a copy, or delete it to start "
+        "an empty list of runs and models. The store and the splits are kept, and each model can still be "
+        f"used by its folder, {database.parent}/artifacts/RUN/artifacts/model."
+    )
 
 
 def follow_move(database: Path, *, artifacts: str) -> None:

@@ -24,7 +24,7 @@ from actionrec.recipe.loading import recipe_fields, recipe_yaml
 from actionrec.tracking.backend import Backend, pages
 from actionrec.training.checkpoints import Record
 
-_PROCESS = "process"
+PROCESS = "process"
 """A tag that says which process has the run open, as host:pid."""
 _DESCRIPTION_LENGTH = 5000
 _AT_HORIZON = re.compile(r"(.+)_at_([\d.]+)s")
@@ -41,7 +41,7 @@ class Run:
     def start(
         cls, backend: Backend, experiment: str, *, name: str, tags: Mapping[str, str] | None = None
     ) -> Self:
-        tags = {**(tags or {}), _PROCESS: _this_process()}
+        tags = {**(tags or {}), PROCESS: this_process()}
         created = backend.client.create_run(backend.experiment(experiment), tags=tags, run_name=name)
         return cls(backend, created.info.run_id)
 
@@ -52,7 +52,7 @@ class Run:
         if not found or found.info.lifecycle_stage != "active":
             return None
         backend.client.update_run(run_id, status="RUNNING")
-        backend.client.set_tag(run_id, _PROCESS, _this_process())
+        backend.client.set_tag(run_id, PROCESS, this_process())
         return cls(backend, run_id)
 
     def start_child(self, name: str) -> Self:
@@ -134,20 +134,23 @@ def close_abandoned(backend: Backend, experiment: str) -> None:
     for run in list(
         pages(backend.client.search_runs, [backend.experiment(experiment)], "status = 'RUNNING'")
     ):
-        host, _, pid = run.data.tags.get(_PROCESS, "").rpartition(":")
-        if host == socket.gethostname() and not _is_alive(int(pid)):
+        if has_ended(run.data.tags.get(PROCESS, "")):
             Run(backend, run.info.run_id).close("KILLED")
 
 
-def _is_alive(pid: int) -> bool:
-    try:
-        os.getpgid(pid)
-    except ProcessLookupError:
+def has_ended(process: str) -> bool:
+    """Whether a process that `this_process` named is gone, which only its own machine can tell."""
+    host, _, pid = process.rpartition(":")
+    if host != socket.gethostname():
         return False
-    return True
+    try:
+        os.getpgid(int(pid))
+    except ProcessLookupError:
+        return True
+    return False
 
 
-def _this_process() -> str:
+def this_process() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 

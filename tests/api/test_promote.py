@@ -1,13 +1,17 @@
 import csv
 import json
 import shutil
+import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from mlflow import MlflowClient
 
 import actionrec
 from actionrec import ActionrecError
@@ -96,8 +100,7 @@ def test_rollbacks_walk_back_through_the_champions(workspace):
     backend = Workspace(workspace).tracking
     with pytest.raises(ActionrecError, match="no champion to roll back"):
         actionrec.rollback("tiny", workspace=workspace)
-    for _ in range(3):
-        backend.client.create_model_version("tiny", backend.client.get_model_version("tiny", "1").source)
+    more_versions(workspace, 3)
     for number in (1, 2, 3, 1, 4):
         champions.set_champion(backend, Version("tiny", number))
     backend.client.delete_model_version("tiny", "3")
@@ -106,6 +109,69 @@ def test_rollbacks_walk_back_through_the_champions(workspace):
     with pytest.raises(ActionrecError, match="no champion before version 1"):
         actionrec.rollback("tiny", workspace=workspace)
     assert champion(workspace) == 1
+
+
+def more_versions(workspace, count):
+    backend = Workspace(workspace).tracking
+    first = backend.client.get_model_version("tiny", "1")
+    for _ in range(count):
+        backend.client.create_model_version("tiny", first.source, first.run_id)
+    return backend
+
+
+def test_a_rollback_that_is_stopped_after_moving_the_alias_goes_back_once(workspace, monkeypatch):
+    backend = more_versions(workspace, 2)
+    backend.client.set_registered_model_tag("tiny", "earlier_champions", "1 2")
+    backend.client.set_registered_model_alias("tiny", "champion", "3")
+    move = MlflowClient.set_registered_model_alias
+
+    def move_then_stop(*arguments):
+        move(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MlflowClient, "set_registered_model_alias", move_then_stop)
+        actionrec.rollback("tiny", workspace=workspace)
+    again = actionrec.rollback("tiny", workspace=workspace)
+    assert (again["version"], again["previous_champion"], champion(workspace)) == (2, 3, 2)
+    assert backend.client.get_run(again["run_id"]).info.status == "FINISHED"
+    assert actionrec.rollback("tiny", workspace=workspace)["version"] == 1
+
+
+def test_of_two_promotions_at_once_the_second_is_compared_with_the_first(workspace, monkeypatch):
+    more_versions(workspace, 1)
+    move, others = MlflowClient.set_registered_model_alias, []
+
+    def let_another_run_first(*arguments):
+        """The other promotion gets as far as it can between this one's last check and its write."""
+        monkeypatch.setattr(MlflowClient, "set_registered_model_alias", move)
+        others.append(thread.submit(actionrec.promote, "tiny", 2, workspace=workspace))
+        while not (others[0].done() or waiting.wait(0.05)):
+            pass
+        move(*arguments)
+
+    waiting = threading.Event()
+    monkeypatch.setattr(champions, "has_ended", lambda process: waiting.set(), raising=False)
+    monkeypatch.setattr(MlflowClient, "set_registered_model_alias", let_another_run_first)
+    with ThreadPoolExecutor(1) as thread:
+        first = actionrec.promote("tiny", 1, workspace=workspace)
+    assert (first["previous_champion"], others[0].result()["previous_champion"]) == (None, 1)
+    assert champion(workspace) == 2
+    assert [each["name"] for each in actionrec.inspect(workspace=workspace)["models"]] == ["tiny"]
+
+
+@pytest.mark.parametrize(
+    ("host", "seconds"), [(socket.gethostname(), 600), ("another", 0.1)], ids=["here", "away"]
+)
+def test_a_lock_that_a_killed_command_left_is_taken_over(host, seconds, workspace, monkeypatch):
+    monkeypatch.setattr(champions, "LOCK_SECONDS", seconds)
+    backend = more_versions(workspace, 1)
+    for number in (1, 2):
+        champions.set_champion(backend, Version("tiny", number))
+    with subprocess.Popen(["true"]) as ended:
+        backend.client.create_registered_model("tiny (champion lock)", {"process": f"{host}:{ended.pid}"})
+    assert actionrec.rollback("tiny", workspace=workspace)["version"] == 1
+    assert [each.name for each in backend.client.search_registered_models()] == ["tiny"]
 
 
 @pytest.mark.slow

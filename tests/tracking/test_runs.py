@@ -36,7 +36,7 @@ def test_metrics_are_not_tied_to_the_users_active_model(run):
 
 def test_searches_go_past_the_first_page(run, monkeypatch):
     monkeypatch.setattr(run.client, "search_runs", functools.partial(run.client.search_runs, max_results=2))
-    monkeypatch.setattr("actionrec.tracking.runs._is_alive", lambda pid: False)
+    monkeypatch.setattr("actionrec.tracking.runs.has_ended", lambda process: True)
     children = [run.start_child(str(number)).id for number in range(5)]
     close_abandoned(run.backend, "limits")
     assert run.child_statuses() == dict.fromkeys(children, "KILLED")
