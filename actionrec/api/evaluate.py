@@ -3,12 +3,14 @@
 from typing import Any
 
 from actionrec.console import plural, say
+from actionrec.evaluation.report import Details
 from actionrec.fs import files
 from actionrec.inference.bundle import read_card, read_lineage
 from actionrec.ingestion.fill import read_data
 from actionrec.recipe.loading import Overrides
 from actionrec.runs.evaluating import ingest_for, score, scoring_recipe, test_part
 from actionrec.runs.prepare import note_seen_groups
+from actionrec.runs.rejects import list_rejects
 from actionrec.runs.results import log_results
 from actionrec.tracking.runs import Run
 from actionrec.workspace import Location, Workspace
@@ -25,17 +27,21 @@ def evaluate(
         uri, bundle = space.find_model(model)
         recipe = scoring_recipe(read_card(bundle), data, overrides)
         ingested = ingest_for(space, bundle, recipe, test_part(read_data(data, recipe)))
-        lineage, clips = read_lineage(bundle), ingested.dataset.clips
+        clips = ingested.dataset.clips
+        seen, groups = read_lineage(bundle).seen_among(
+            clips, {path: known.content for path, known in ingested.known.items()}
+        )
         facts = {"Data": files.absolute(data), "Model": uri}
-        if seen := sum(lineage.has_footage(clip, ingested.known[clip.path].content) for clip in clips):
-            facts["Seen in training"] = f"{seen:,} of {plural(len(clips), 'clip')}"
+        if seen:
+            facts["Seen in training"] = f"{len(seen):,} of {plural(len(clips), 'clip')}"
             say(f"The model has seen {facts['Seen in training']} in training, so these figures flatter it.")
         else:
-            note_seen_groups(uri, lineage, clips)
+            note_seen_groups(uri, groups)
         with Run.start(space.tracking, recipe.name, name="evaluate") as tracked:
-            tracked.set_tags({"model": uri, "data": facts["Data"], "seen_clips": seen})
-            predictions = score(space, bundle, ingested)
-            metrics, report = log_results(
-                space, tracked, predictions, recipe, split="test", facts=facts, history=[]
+            tracked.set_tags({"model": uri, "data": facts["Data"], "seen_clips": len(seen)})
+            scored, details = (
+                {"test": score(space, bundle, ingested)},
+                Details(rejected=list_rejects(ingested)),
             )
-    return metrics | {"seen_in_training": seen, "run_id": tracked.id, "report": report}
+            logged = log_results(space, tracked, scored, recipe, facts=facts, history=[], details=details)
+    return logged["test"] | {"seen_in_training": len(seen), "run_id": tracked.id, "report": logged["report"]}

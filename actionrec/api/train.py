@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from actionrec.fs import files
 from actionrec.ingestion.fill import read_data
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName
 from actionrec.resolution import checked_recipe
+from actionrec.runs.folds import cross_validate, plan_folds
 from actionrec.runs.prepare import prepare
-from actionrec.runs.training import describe_run, fit, publish, working_in
+from actionrec.runs.training import Request, describe_run, fit, publish, working_in
 from actionrec.runs.workers import check_workers
 from actionrec.tracking.runs import Run
 from actionrec.workspace import Location, Workspace
@@ -31,10 +31,12 @@ def train(
         check_workers(space, loaded.train)
         backend = space.tracking  # refuses a wrong address before any work is done
         prepared = prepare(space, dataset, loaded)
+        folds, request = plan_folds(prepared), Request.of(data, recipe, overrides)
         folder = f"{space.runs}/{prepared.fingerprint}"
         with working_in(space, folder, lambda: Run.start(backend, loaded.name, name="train")) as tracked:
-            describe_run(tracked, prepared, data=files.absolute(data))
+            describe_run(tracked, prepared, request)
             job = prepared.job(folder, score=["test"] if prepared.splits["test"] else ["val"])
             history = fit(space, job, tracked, prepared)
-            result = publish(space, tracked, prepared, job, history, data=files.absolute(data))
+            pooled = cross_validate(space, prepared, folds, folder) if folds else None
+            result = publish(space, tracked, prepared, job, history, request, pooled=pooled)
     return result

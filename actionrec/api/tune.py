@@ -9,6 +9,7 @@ from actionrec.cluster.placement import Placement
 from actionrec.console import plural, say
 from actionrec.datasets import Dataset
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.timelines import FIGURES
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 from actionrec.ingestion.fill import read_data
@@ -18,7 +19,8 @@ from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName, pars
 from actionrec.recipe.training import Training
 from actionrec.resolution import checked_recipe
 from actionrec.runs.prepare import Prepared, prepare
-from actionrec.runs.training import describe_run, publish, working_in
+from actionrec.runs.timelines import makes_timelines
+from actionrec.runs.training import Request, describe_run, publish, working_in
 from actionrec.runs.workers import check_workers, run
 from actionrec.search.space import Space, describe_point
 from actionrec.search.table import format_table, trial_rows
@@ -41,6 +43,11 @@ def tune(
     Called again after an interruption, with the same recipe and data, it resumes.
     """
     loaded = checked_recipe(recipe, overrides)
+    if loaded.data.folds:
+        raise ActionrecError(
+            "`tune` compares trials on the validation split, not by data.folds. "
+            "To cross-validate the best settings, give them to `actionrec train`."
+        )
     dataset = read_data(data, loaded)
     space = Space.of(_with_validation(loaded, dataset), parse_overrides(overrides))
     demands = [space.recipe_at(point).train for point in space.probes()]
@@ -48,15 +55,20 @@ def tune(
         placement, at_once = _share_cluster(home, space, demands)
         close_abandoned(home.tracking, loaded.name)
         variants = _prepare_variants(home, dataset, space)
+        if loaded.search.metric in FIGURES and not makes_timelines(variants[0].ingested):
+            raise ActionrecError(
+                f"search.metric={loaded.search.metric} judges timelines, which need segments of recordings "
+                "and a model that recognises actions. Leave it out, or choose top1 or mean_class_accuracy."
+            )
         folder = f"{home.runs}/search-{_fingerprint(space, variants)}"
         jobs = _trial_jobs(variants, folder)
         with working_in(home, folder, lambda: Run.start(home.tracking, loaded.name, name="tune")) as parent:
             parent.log_file("search.json", space.recipe.search.model_dump_json(indent=2).encode())
-            with Trials(space, variants, parent, folder) as trials:
+            with Trials(home, space, variants, parent, folder) as trials:
                 trials.mend_statuses()
                 if trials.left:
                     _search(home, trials, jobs, placement, at_once=at_once)
-            result = _publish_best(home, trials, data=files.absolute(data))
+            result = _publish_best(home, trials, Request.of(data, recipe, overrides))
     return result
 
 
@@ -143,6 +155,8 @@ def _common_validation(variants: list[Prepared]) -> list[Samples]:
 
 def _fingerprint(space: Space, variants: list[Prepared]) -> str:
     search = space.recipe.search.model_dump(mode="json", exclude={"at_once"})
+    if search["metric"] == "auto" and not makes_timelines(variants[0].ingested):
+        search["metric"] = "top1"
     return fingerprint(
         [[variant.fingerprint for variant in variants], search, list(space.axes), space.pinned]
     )
@@ -166,7 +180,7 @@ def _search(home: Workspace, trials: Trials, jobs: list[Job], placement: Placeme
         raise KeyboardInterrupt
 
 
-def _publish_best(home: Workspace, trials: Trials, *, data: str) -> dict[str, Any]:
+def _publish_best(home: Workspace, trials: Trials, request: Request) -> dict[str, Any]:
     """Score the best trial's weights on the test split. The parent run becomes that model's run."""
     parent, best, rows = trials.parent, trials.best, trial_rows(trials)
     table = format_table(rows)
@@ -178,11 +192,12 @@ def _publish_best(home: Workspace, trials: Trials, *, data: str) -> dict[str, An
         errors = [trial.error for trial in trials.all if trial.error]
         raise ActionrecError(f"No trial finished. The first failure: {errors[0]}")
     prepared = prepared_at(trials.space, trials.variants, best.point)[1]
-    describe_run(parent, prepared, data=data)
+    request = request._replace(recipe=f"{request.recipe} ({describe_point(best.point)})")
+    describe_run(parent, prepared, request)
     parent.set_tags({"best_trial": best.number, "best_trial_run": best.run_id})
     parent.log_history(best.history)
     job = prepared.job(trials.folder_of(best), score=["test"] if prepared.splits["test"] else ["val"])
     say(f"Scoring trial {best.number}, the best.")
     run(home, replace(job, train=None, recipe=load_recipe(job.recipe, {"train.workers": 1})), lambda _: None)
-    result = publish(home, parent, prepared, job, best.history, data=data)
+    result = publish(home, parent, prepared, job, best.history, request)
     return result | {"best": best.point, "trials": rows, "table": table}

@@ -92,6 +92,7 @@ def _contents(result: Mapping[str, Any]) -> Iterator[str]:
     for model in result["models"]:
         aliases = "".join(f"; {alias} is {number}" for alias, number in model["aliases"].items())
         yield f"  {model['name']}  versions {', '.join(map(str, model['versions'])) or 'none'}{aliases}"
+        yield from (f"    {number}: {text}" for number, text in model["descriptions"].items() if text)
     yield f"Unfinished runs: {len(result['unfinished_runs'])}"
     for run in result["unfinished_runs"]:
         yield f"  {run['run_id']}  {run['status']}, last written {run['last_written']}, {run['path']}"

@@ -18,6 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+_TIMELINE = {
+    "frame_accuracy": "frame accuracy",
+    "edit": "edit score",
+    "f1_10": "F1@10",
+    "f1_25": "F1@25",
+    "f1_50": "F1@50",
+    "mean_average_precision": "mean average precision",
+}
+
 Data = Annotated[
     str, typer.Argument(metavar="DATA", help="A folder of class folders, a CSV, or a public data set.")
 ]
@@ -108,14 +117,19 @@ def describe_scores(metrics: Mapping[str, Any]) -> str:
     text = (
         f"top-1 {metrics['top1']:.1%} "
         f"(95% interval {metrics['top1_low']:.1%} to {metrics['top1_high']:.1%}), "
-        f"top-5 {metrics['top5']:.1%}, on {plural(metrics['count'], 'clip')}"
+        + (f"top-5 {metrics['top5']:.1%}, " if metrics["classes"] > 5 else "")
+        + f"on {plural(metrics['count'], 'clip')}; chance is {metrics['chance']:.1%}"
+        + (" (non-causal)" if metrics.get("non_causal") else "")
     )
-    return text + (" (non-causal)" if metrics.get("non_causal") else "")
+    if timeline := metrics.get("timeline"):
+        figures = (f"{title} {timeline[key]:.1%}" for key, title in _TIMELINE.items() if key in timeline)
+        text += f"\n  Timelines: {', '.join(figures)}"
+    return text
 
 
 def describe_training(result: Mapping[str, Any]) -> str:
     lines = [f"Registered {result['model']}"]
-    for split, title in (("test", "Test"), ("val", "Validation")):
+    for split, title in (("test", "Test"), ("val", "Validation"), ("cross_validation", "Cross-validation")):
         if result.get(split):
             lines.append(f"{title}: {describe_scores(result[split])}")
     return "\n".join([*lines, f"Report: {short(result['report'])}"] if result["report"] else lines)

@@ -58,6 +58,8 @@ class Searching(Protocol):
 def merit(metrics: Mapping[str, float], metric: str, *, prefix: str = "") -> float:
     """Higher is better. Accuracies on few clips often tie, and the loss then decides."""
     loss = metrics[f"{prefix}loss"]
+    if metric == "auto":
+        metric = "f1_50" if f"{prefix}f1_50" in metrics else "top1"
     return -loss if metric == "loss" else metrics.get(prefix + metric, 0) - 1e-7 * loss
 
 

@@ -3,7 +3,7 @@
 from actionrec.datasets.background import BACKGROUND
 from actionrec.datasets.clips import Clip, Dataset, Split
 from actionrec.datasets.reading import FORMATS, list_inputs, read_dataset
-from actionrec.datasets.recordings import annotated_ranges, divide_recordings
+from actionrec.datasets.recordings import annotated_ranges, divide_recordings, has_recordings
 from actionrec.datasets.splits import assign_splits
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "annotated_ranges",
     "assign_splits",
     "divide_recordings",
+    "has_recordings",
     "list_inputs",
     "read_dataset",
 ]

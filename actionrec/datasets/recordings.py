@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -45,6 +45,15 @@ def by_path(clips: Iterable[Clip]) -> dict[str, list[Clip]]:
     for clip in clips:
         found[clip.path].append(clip)
     return {path: sorted(its, key=span) for path, its in found.items()}
+
+
+def has_recordings(dataset: Dataset) -> bool:
+    """Whether most clips are segments that share their file with others.
+
+    One range in each file only trims it, as in Kinetics, and KTH's ranges are parts of one clip.
+    """
+    timed = Counter(clip.path for clip in dataset.clips if span(clip) != (0, math.inf))
+    return not dataset.score_whole_files and 2 * sum(n for n in timed.values() if n > 1) > len(dataset.clips)
 
 
 def annotated_ranges(dataset: Dataset, path: str, split: Split | None = None) -> list[Range]:

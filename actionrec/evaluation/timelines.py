@@ -18,6 +18,7 @@ import numpy as np
 from actionrec.datasets import BACKGROUND
 
 OVERLAPS = {"f1_10": 0.1, "f1_25": 0.25, "f1_50": 0.5}
+FIGURES = ("frame_accuracy", "edit", *OVERLAPS)
 POINT_REACH_SECONDS = 1.5  # a segment finds a point event if all of it lies this near
 MISSED_POINT_SECONDS = 0.5  # the time that counts as wrong when none does
 SLACK_SECONDS = 6e-4  # a timeline's times are rounded to milliseconds
@@ -93,6 +94,11 @@ def summarize_timelines(recordings: Sequence[Recording]) -> dict[str, Any]:
         summary["mean_average_precision"] = _mean_average_precision(recordings)
         summary["f1_50_by_label"] = {label: each.f1 for label, each in tally_by_label(recordings).items()}
     return summary
+
+
+def plain_figures(summary: dict[str, Any]) -> dict[str, float]:
+    """A summary without its figures by label."""
+    return {name: value for name, value in summary.items() if isinstance(value, float)}
 
 
 class Tally(NamedTuple):

@@ -1,6 +1,6 @@
 """The `data` part of a recipe: how DATA is read and split."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -18,8 +18,11 @@ class DataSettings(Section):
     """The share of training clips held out for validation, when DATA names none."""
     test_fraction: float = Field(0.2, ge=0, lt=1)
     """The share of clips held out for testing, when DATA names none."""
+    folds: Annotated[int, Field(ge=2)] | Literal["groups"] | None = None
+    """Also cross-validate on all of DATA, in this many folds or with one for each of its `groups`."""
     background: bool = False
     """Learn a `background` class from the gaps between a video's segments."""
     decoder: Literal["pyav", "decord"] = "pyav"
     max_rejected: float = Field(0.5, ge=0, le=1)
-    """The failure budget: the command fails when a greater share of the files is rejected."""
+    """The failure budget: the command fails when a greater share of the files is rejected, or that
+    share of one class and most of it."""

@@ -89,8 +89,8 @@ class Search(Section):
     """Train every combination of these values to the end, instead of searching `space`."""
     trials: int = Field(8, ge=1)
     """How many points of `space` to try."""
-    metric: Metric = "top1"
-    """The validation figure that trials are compared by. The loss breaks ties."""
+    metric: Literal["auto", Metric, "frame_accuracy", "edit", "f1_10", "f1_25", "f1_50"] = "auto"
+    """The validation figure that trials are compared by. `auto` is `f1_50` for recordings, or else `top1`."""
     prune: bool = True
     """Stop the worse half of the trials after a quarter of their epochs, and again after half."""
     at_once: int | None = Field(None, ge=1)

@@ -5,16 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from actionrec.console import plural, say
-from actionrec.datasets import Dataset
+from actionrec.datasets import Dataset, divide_recordings
 from actionrec.errors import ActionrecError
 from actionrec.evaluation.metrics import Predictions
 from actionrec.extract.networks import keep_weights
 from actionrec.fs import files
 from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, Card, extractor_files, read_card
+from actionrec.inference.model import Model
 from actionrec.ingestion.fill import Ingested, fill_store
 from actionrec.recipe import Recipe, load_recipe
 from actionrec.recipe.loading import Overrides, named_fields, parse_overrides
 from actionrec.runs.prepare import samples_of
+from actionrec.runs.rejects import check_classes_survive
+from actionrec.runs.timelines import makes_timelines, timelines_of
 from actionrec.runs.workers import check_workers, run
 from actionrec.training.job import Job
 from actionrec.workspace import Location, Workspace
@@ -26,6 +29,10 @@ def scoring_recipe(card: Card, data: Location, overrides: Overrides = ()) -> Rec
     """The model's own recipe, without what was particular to the machine and the data that trained it."""
     changes = parse_overrides(overrides)
     for key in named_fields(changes):
+        if key == "data.folds":
+            raise ActionrecError(
+                "data.folds trains a model for each fold, so it goes with `actionrec train`."
+            )
         if not key.startswith(_CHANGEABLE):
             raise ActionrecError(
                 f"{key} is fixed in a trained model. Here you can set {', '.join(_CHANGEABLE)}."
@@ -42,7 +49,7 @@ def test_part(dataset: Dataset) -> Dataset:
     if not any(clip.split for clip in dataset.clips):
         return dataset
     if clips := [clip for clip in dataset.clips if clip.split == "test"]:
-        return replace(dataset, clips=clips)
+        return replace(divide_recordings(dataset), clips=clips)
     raise ActionrecError("DATA names splits, but no test split. Mark some clips as test, or name no splits.")
 
 
@@ -64,7 +71,9 @@ def ingest_for(workspace: Workspace, bundle: Path, recipe: Recipe, dataset: Data
         keep_weights((bundle / EXTRACTORS / name).read_bytes(), folder=workspace.extractors)
     clips = [clip if clip.fps else replace(clip, fps=card.source_fps) for clip in dataset.clips]
     shapes = {name: spec.shape[1:] for name, spec in card.task.inputs.items()}
-    return fill_store(workspace, replace(dataset, clips=clips, labels=card.labels), recipe, shapes=shapes)
+    ingested = fill_store(workspace, replace(dataset, clips=clips, labels=card.labels), recipe, shapes=shapes)
+    check_classes_survive(dataset, ingested)
+    return ingested
 
 
 def score(workspace: Workspace, bundle: Path, ingested: Ingested) -> Predictions:
@@ -73,4 +82,8 @@ def score(workspace: Workspace, bundle: Path, ingested: Ingested) -> Predictions
         job = Job(ingested.recipe, read_card(bundle).task, folder, {"test": samples})
         files.write_bytes(job.weights_uri, (bundle / WEIGHTS).read_bytes())
         run(workspace, job, lambda _: None)
-        return job.predictions("test")
+        predictions = job.predictions("test")
+    if not makes_timelines(ingested):
+        return predictions
+    model = Model(bundle, device="cpu" if ingested.recipe.train.device == "cpu" else None, isolate=True)
+    return replace(predictions, recordings=timelines_of(model, samples, skipped=ingested.dropped))

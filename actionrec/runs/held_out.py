@@ -4,18 +4,19 @@ import json
 import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import BaseModel
 
 from actionrec.console import plural
 from actionrec.datasets import Clip, Dataset
 from actionrec.datasets.text import examples
+from actionrec.evaluation.lineage import Lineage
 from actionrec.extract.sources import find_sources
 from actionrec.fs import files
-from actionrec.inference.bundle import Lineage
 from actionrec.runs.prepare import Prepared
 
+T = TypeVar("T")
 TEST_SPLIT = "test_split.json"
 """A training run's record of its test split. Unlike its predictions, it has each clip's rate and range."""
 
@@ -25,7 +26,7 @@ class HeldOut(BaseModel):
     contents: dict[str, str] = {}
     """The hash that each file must still have, by path."""
     shared_groups: list[str] = []
-    """Groups that a published split puts on both sides by design, as NTU's cross-view does with people."""
+    """Groups that are on both sides by design: NTU's people in cross-view, or a recording split by time."""
     workspace: str | None = None
     """Where the workspace was when these paths were recorded."""
 
@@ -33,11 +34,9 @@ class HeldOut(BaseModel):
     def of_run(cls, prepared: Prepared, *, workspace: str) -> Self:
         test, contents = prepared.splits["test"], prepared.contents
         # Only a published split can repeat training footage.
-        clips = [
-            clip
-            for clip in (*test.dataset.clips, *test.unusable)
-            if not prepared.lineage.has_footage(clip, contents[clip.path])
-        ]
+        clips = [*test.dataset.clips, *test.unusable]
+        seen = set(prepared.lineage.seen_among(clips, contents).clips)
+        clips = [clip for clip in clips if clip not in seen]
         learnt = (clip for split in ("train", "val") for clip in prepared.splits[split].dataset.clips)
         dataset = replace(test.dataset, clips=clips, notes=[])
         held_out = cls.beside(dataset, learnt, contents={clip.path: contents[clip.path] for clip in clips})
@@ -47,6 +46,7 @@ class HeldOut(BaseModel):
     def beside(cls, test: Dataset, others: Iterable[Clip], *, contents: dict[str, str]) -> Self:
         """`others` are the clips in the same data set's other splits."""
         shared = _groups(test.clips) & _groups(others) if test.official else set()
+        shared |= _groups(clip for clip in test.clips if clip.path in test.divided)
         return cls(dataset=test, contents=contents, shared_groups=sorted(shared))
 
     def to_json(self) -> bytes:
@@ -62,8 +62,15 @@ class HeldOut(BaseModel):
         found = find_sources(list(guesses.values()))[0]
         moved = {old: new for old, new in guesses.items() if new in found}
         clips = [replace(clip, path=moved.get(clip.path, clip.path)) for clip in self.dataset.clips]
-        contents = {moved.get(path, path): content for path, content in self.contents.items()}
-        return self.model_copy(update={"dataset": replace(self.dataset, clips=clips), "contents": contents})
+
+        def rekeyed(by_path: Mapping[str, T]) -> dict[str, T]:
+            return {moved.get(path, path): value for path, value in by_path.items()}
+
+        old = self.dataset
+        dataset = replace(
+            old, clips=clips, unannotated=rekeyed(old.unannotated), divided=rekeyed(old.divided)
+        )
+        return self.model_copy(update={"dataset": dataset, "contents": rekeyed(self.contents)})
 
     def why_altered(self, contents: Mapping[str, str]) -> str | None:
         """`contents` has the hashes of the files that are there now."""
@@ -79,12 +86,13 @@ class HeldOut(BaseModel):
     def why_seen(self, who: str, lineage: Lineage, contents: Mapping[str, str]) -> str | None:
         clips = [clip for clip in self.dataset.clips if clip.path in contents]
         of_all = f"of the {plural(len(clips), 'comparison clip')}"
-        if seen := [clip for clip in clips if lineage.has_footage(clip, contents[clip.path])]:
+        seen, groups = lineage.seen_among(clips, contents)
+        if seen:
             return (
                 f"{who} was trained or validated on {len(seen):,} {of_all}, such as {seen[0].path}. "
                 "Name clips that neither model has seen with --data."
             )
-        if groups := lineage.groups_among(clips) - set(self.shared_groups):
+        if groups := groups - set(self.shared_groups):
             return (
                 f"{who} was trained or validated on the group of {sum(c.group in groups for c in clips):,} "
                 f"{of_all}: {examples([repr(group) for group in sorted(groups)])}. Name other groups' clips "

@@ -1,17 +1,19 @@
 """From DATA and a recipe to a training job."""
 
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from actionrec.console import plural, say
-from actionrec.datasets import Clip, Dataset, assign_splits
+from actionrec.datasets import Dataset, assign_splits, divide_recordings
+from actionrec.datasets.clips import labels_of
 from actionrec.datasets.text import examples
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.lineage import Lineage
 from actionrec.extract.networks import keep_weights, weights_uri
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
-from actionrec.inference.bundle import WEIGHTS, Card, Lineage, read_card, read_lineage
+from actionrec.inference.bundle import WEIGHTS, Card, read_card, read_lineage
 from actionrec.ingestion.fill import Ingested, describe_ingest, fill_store
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.weights import read_checkpoint, serialise
@@ -19,6 +21,7 @@ from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Features
 from actionrec.recipe.loading import work_out
 from actionrec.resolution import standardise
+from actionrec.runs.rejects import check_classes_survive
 from actionrec.sampling.timing import NO_HISTORY, clip_steps
 from actionrec.sampling.views import shape_of
 from actionrec.training.job import Job, check_stages
@@ -41,12 +44,18 @@ class Prepared:
     epochs: dict[str, int]
     """For each stage that will run."""
     data_fingerprint: str
+    ingested: Ingested
+    """All of the usable clips, with only the splits that DATA names."""
+    parents: Mapping[str, Lineage]
+    """What the registered models that this one is built on have seen, by URI."""
+    copies: Sequence[Collection[str]] = ()
+    """Sets of paths that show one video in different bytes. They stay in one split and in one fold."""
 
     @property
     def fingerprint(self) -> str:
         """The same exactly when training would be. Only then may a run resume."""
         incidental = dict.fromkeys(("description", "ingest", "search"), True)
-        incidental |= {"train": {"checkpoint_seconds", "compile"}}  # type: ignore[dict-item]
+        incidental |= {"train": {"checkpoint_seconds", "compile"}, "data": {"folds"}}  # type: ignore[dict-item]
         recipe = self.card.recipe.model_dump(mode="json", exclude=incidental)
         start = self.start and self.start.uri.rpartition("/")[2]
         return fingerprint([recipe, self.data_fingerprint, start, self.card.actionrec_version])
@@ -63,24 +72,38 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     ingested = fill_store(workspace, dataset, recipe, for_training=True)
     recipe = ingested.recipe
     say(describe_ingest(ingested.summary))
+    check_classes_survive(dataset, ingested)
     contents = {path: facts.content for path, facts in ingested.known.items()}
     names_val = any(clip.split == "val" for clip in dataset.clips)
     dataset = assign_splits(ingested.dataset, contents, settings=recipe.data, memory=workspace.splits)
     if recipe.train.include_val and not names_val:
         clips = [replace(clip, split="train") if clip.split == "val" else clip for clip in dataset.clips]
-        dataset = replace(dataset, clips=clips)
+        dataset = divide_recordings(replace(dataset, clips=clips))
     for note in dataset.notes:
         say(note)
+    for spec in recipe.used_inputs.values():
+        if isinstance(spec.extract, Features) and (uri := spec.extract.registered):
+            parents[uri] = read_lineage(workspace.find_model(uri)[1])
+    prepared = with_splits(ingested, dataset, contents, start=start, parents=parents)
+    _check_inherited(prepared.splits, contents, parents)
+    return prepared
+
+
+def with_splits(
+    ingested: Ingested,
+    dataset: Dataset,
+    contents: dict[str, str],
+    *,
+    start: Start | None,
+    parents: Mapping[str, Lineage],
+) -> Prepared:
+    """All that depends on which clips train. `dataset` has the ingested clips in order, with their splits."""
     splits = {split: samples_of(ingested, dataset, split) for split in ("train", "val", "test")}
-    train, recipe = splits["train"], standardise(recipe, splits["train"].footage)
+    train, recipe = splits["train"], standardise(ingested.recipe, splits["train"].footage)
 
     shapes = {name: shape_of(train.footage[0], name, spec) for name, spec in recipe.used_inputs.items()}
     inputs = {name: InputSpec(spec.extract.gives, shapes[name]) for name, spec in recipe.used_inputs.items()}
     task = Task(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
-    for spec in recipe.used_inputs.values():
-        if isinstance(spec.extract, Features) and (uri := spec.extract.registered):
-            parents[uri] = read_lineage(workspace.find_model(uri)[1])
-    _check_inherited(splits, contents, parents)
     rates = [clip.fps for clip in train.dataset.clips if ingested.known[clip.path].seconds is None]
     card = Card(
         recipe=recipe,
@@ -88,6 +111,7 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
         labels=dataset.labels,
         clip_seconds=None if recipe.history else _median_seconds(train, recipe),
         source_fps=statistics.mode(rates) if rates else None,
+        trained_labels=labels_of(train.dataset.clips),
     )
     lineage = Lineage.of([*train.dataset.clips, *splits["val"].dataset.clips], contents, parents)
     facts = [
@@ -95,7 +119,7 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     ]
     data_fingerprint = fingerprint([facts, dataset.labels, dataset.verbs])
     epochs = check_stages(recipe, task, clips=len(train))
-    return Prepared(card, lineage, splits, contents, start, epochs, data_fingerprint)
+    return Prepared(card, lineage, splits, contents, start, epochs, data_fingerprint, ingested, parents)
 
 
 def samples_of(ingested: Ingested, dataset: Dataset, split: str | None) -> Samples:
@@ -139,9 +163,9 @@ def _find_start(workspace: Workspace, recipe: Recipe) -> tuple[Recipe, Start | N
     return recipe, Start(weights_uri(workspace.extractors, digest), labels), parents
 
 
-def note_seen_groups(uri: str, lineage: Lineage, test: list[Clip]) -> None:
+def note_seen_groups(uri: str, groups: set[str]) -> None:
     """Not refused, because another data set may use the same names for other people."""
-    if groups := lineage.groups_among(test):
+    if groups:
         say(
             f"{uri} was trained or validated on groups of the test clips: {examples(sorted(groups))}. "
             "If these are the same people or recordings, the test figures are too high."
@@ -153,14 +177,15 @@ def _check_inherited(
 ) -> None:
     val, test = splits["val"].dataset.clips, splits["test"].dataset.clips
     for uri, lineage in parents.items():
-        if seen := [clip for clip in test if lineage.has_footage(clip, contents[clip.path])]:
+        seen, groups = lineage.seen_among(test, contents)
+        if seen:
             raise ActionrecError(
                 f"{uri} was trained on {plural(len(seen), 'clip')} of this test split, such as "
                 f"{seen[0].path}, so a model built on it would be scored on what it has seen. "
                 "Give both the same test split."
             )
-        note_seen_groups(uri, lineage, test)
-        if count := sum(lineage.has_footage(clip, contents[clip.path]) for clip in val):
+        note_seen_groups(uri, groups)
+        if count := len(lineage.seen_among(val, contents).clips):
             say(
                 f"{uri} was trained or validated on {count:,} of the {plural(len(val), 'validation clip')}, "
                 "so validation favours the epochs and settings that stay nearest to it."

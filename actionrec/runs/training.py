@@ -2,29 +2,40 @@
 
 import os
 import tempfile
+import textwrap
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from actionrec.console import plural, say
+from actionrec.datasets import BACKGROUND
+from actionrec.datasets.text import examples
+from actionrec.evaluation.metrics import Predictions
+from actionrec.evaluation.report import Details, Suspect
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 from actionrec.inference.bundle import write_bundle
+from actionrec.recipe import Recipe
+from actionrec.recipe.loading import Overrides, RecipeName, parse_overrides
 from actionrec.runs.held_out import TEST_SPLIT, HeldOut
 from actionrec.runs.prepare import Prepared
-from actionrec.runs.results import is_non_causal, log_results
+from actionrec.runs.rejects import list_rejects
+from actionrec.runs.results import SPLIT_TITLES, is_non_causal, log_results
+from actionrec.runs.timelines import judged
 from actionrec.runs.workers import run
 from actionrec.tracking.registry import register
 from actionrec.tracking.runs import Run
 from actionrec.training.checkpoints import Record
 from actionrec.training.job import Job
-from actionrec.workspace import Workspace
+from actionrec.workspace import Location, Workspace
 
 SECONDS_BETWEEN_LINES = 3
+CLASSES_SHOWN = 12
 
 
 @contextmanager
@@ -54,31 +65,69 @@ def _open_run(workspace: Workspace, folder: str, start: Callable[[], Run]) -> Ru
     return tracked
 
 
-def describe_run(tracked: Run, prepared: Prepared, *, data: str) -> None:
+class Request(NamedTuple):
+    """What the user asked for, in their own words."""
+
+    data: str
+    recipe: str
+
+    @classmethod
+    def of(cls, data: Location, recipe: RecipeName | Recipe, overrides: Overrides) -> "Request":
+        name = recipe.name if isinstance(recipe, Recipe) else os.path.basename(recipe)
+        changes = (f"{key}={value}" for key, value in parse_overrides(overrides).items())
+        return cls(files.absolute(data), files.as_text(textwrap.shorten(" ".join([name, *changes]), 140)))
+
+
+def describe_run(tracked: Run, prepared: Prepared, request: Request) -> None:
     tracked.log_recipe(prepared.card.recipe)
     sizes = {f"{split}_clips": len(samples) for split, samples in prepared.splits.items()}
-    tracked.set_tags({"data": data, "data_fingerprint": prepared.data_fingerprint} | sizes)
+    tracked.set_tags({"data": request.data, "data_fingerprint": prepared.data_fingerprint} | sizes)
 
 
 def publish(
-    workspace: Workspace, tracked: Run, prepared: Prepared, job: Job, history: list[Record], *, data: str
+    workspace: Workspace,
+    tracked: Run,
+    prepared: Prepared,
+    job: Job,
+    history: list[Record],
+    request: Request,
+    *,
+    pooled: Predictions | None = None,
 ) -> dict[str, Any]:
-    """Log the results of a job that has run, and register its model."""
+    """Log the results of a job that has run, with any that folds `pooled`, and register its model."""
     recipe, lineage = prepared.card.recipe, prepared.lineage
+    scored: dict[str, Predictions] = {split: judged(workspace, prepared, job, split) for split in job.scored}
+    scored |= {"cross_validation": pooled} if pooled else {}
+    findings, train = job.findings(), prepared.splits["train"].dataset
+    details = Details(
+        class_sizes=_class_sizes(prepared),
+        rejected=list_rejects(prepared.ingested),
+        suspects=[
+            Suspect(train.clips[each["item"]], train.labels[each["suggested"]])
+            for each in findings.get("suspects", ())
+        ],
+        doubted_gaps=findings.get("doubted_gaps", ()),
+        cross_validation=pooled,
+    )
+    chosen = dict(findings.get("chosen", {}))
+    for line in _describe_findings(chosen, details):
+        say(line)
+    facts = {"Data": request.data, "Recipe": request.recipe, "Model": recipe.model.kind, **chosen}
+    facts["Training clips"] = f"{len(train.clips):,}"
     result: dict[str, Any] = {"run_id": tracked.id, "model": None, "test": None, "report": None}
-    for split in job.scored:
-        facts = {
-            "Data": data,
-            "Model": recipe.model.kind,
-            "Training clips": f"{len(prepared.splits['train']):,}",
-        }
-        result[split], result["report"] = log_results(
-            workspace, tracked, job.predictions(split), recipe, split=split, facts=facts, history=history
-        )
+    result |= log_results(workspace, tracked, scored, recipe, facts=facts, history=history, details=details)
+    result |= {
+        "chosen": chosen,
+        "suspect_labels": [
+            {"path": clip.path, "start_seconds": clip.start_seconds, "label": clip.label, "suggested": other}
+            for clip, other in details.suspects
+        ],
+        "doubted_gaps": list(details.doubted_gaps),
+    }
     tracked.log_file(TEST_SPLIT, HeldOut.of_run(prepared, workspace=workspace.root).to_json())
     tags = {
         "actionrec_version": prepared.card.actionrec_version,
-        "data": files.as_text(data),
+        "data": files.as_text(request.data),
         "data_fingerprint": prepared.data_fingerprint,
         **({"parents": ", ".join(lineage.parents)} if lineage.parents else {}),
         **({"non_causal": "true"} if is_non_causal(recipe) else {}),
@@ -90,6 +139,32 @@ def publish(
     return result
 
 
+def _class_sizes(prepared: Prepared) -> dict[str, Counter[str]]:
+    splits = ((split, samples) for split, samples in prepared.splits.items() if samples)
+    return {SPLIT_TITLES[split]: Counter(c.label for c in each.dataset.clips) for split, each in splits}
+
+
+def _describe_classes(prepared: Prepared) -> str:
+    """Of many classes, those with the fewest training clips are shown."""
+    sizes, labels = _class_sizes(prepared), prepared.card.labels
+    labels = [label for label in labels if label != BACKGROUND or any(each[label] for each in sizes.values())]
+    if len(labels) > CLASSES_SHOWN:
+        labels = sorted(labels, key=sizes[SPLIT_TITLES["train"]].__getitem__)
+    counts = [f"{label} {'/'.join(f'{each[label]:,}' for each in sizes.values())}" for label in labels]
+    return f"Clips in each class ({'/'.join(sizes).lower()}): {examples(counts, limit=CLASSES_SHOWN)}."
+
+
+def _describe_findings(chosen: Mapping[str, str], details: Details) -> Iterator[str]:
+    yield from (f"{title}: {text}" for title, text in chosen.items())
+    if details.suspects:
+        yield f"The report lists {plural(len(details.suspects), 'training clip')} whose label may be wrong."
+    if details.doubted_gaps:
+        yield (
+            f"Training left out {plural(len(details.doubted_gaps), 'gap')} where events seem to lack their "
+            "annotations. See the report."
+        )
+
+
 def fit(workspace: Workspace, job: Job, tracked: Run, prepared: Prepared) -> list[Record]:
     sizes = {split: len(samples) for split, samples in prepared.splits.items()}
     say(
@@ -97,6 +172,7 @@ def fit(workspace: Workspace, job: Job, tracked: Run, prepared: Prepared) -> lis
         f"of {plural(job.task.classes, 'class')}, "
         f"with {sizes['val']:,} for validation and {sizes['test']:,} for testing."
     )
+    say(_describe_classes(prepared))
     history: list[Record] = []
     shown_at = 0.0
 

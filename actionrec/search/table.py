@@ -1,5 +1,6 @@
 """A search's results, a row for each trial."""
 
+import math
 from typing import Any
 
 from actionrec.search.space import describe_value
@@ -24,14 +25,24 @@ def trial_rows(trials: Trials) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    scores = ["val top-1", "95% interval", "top-5", "loss"]
-    lines = [["trial", *rows[0]["settings"], *scores, "epochs", "seconds", "outcome"]]
-    for row in rows:
-        figures = ["-"] * len(scores)
-        if val := row["val"]:
-            interval = f"{val['top1_low']:.1%} to {val['top1_high']:.1%}"
-            figures = [f"{val['top1']:.1%}", interval, f"{val['top5']:.1%}", f"{val['loss']:.3f}"]
+    scores = [_scores(row["val"]) if row["val"] else {} for row in rows]
+    titles = max(scores, key=len)
+    lines = [["trial", *rows[0]["settings"], *titles, "epochs", "seconds", "outcome"]]
+    for row, its_scores in zip(rows, scores, strict=True):
+        figures = [its_scores.get(title, "-") for title in titles]
         effort = [str(row["epochs"]), f"{row['seconds']:.0f}", "best" if row["best"] else row["outcome"]]
         lines.append([str(row["trial"]), *map(describe_value, row["settings"].values()), *figures, *effort])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+def _scores(val: dict[str, float]) -> dict[str, str]:
+    scores = {
+        "val top-1": f"{val['top1']:.1%}",
+        "95% interval": f"{val['top1_low']:.1%} to {val['top1_high']:.1%}",
+    }
+    if val.get("classes", math.inf) > 5:
+        scores["top-5"] = f"{val['top5']:.1%}"
+    shown = {"frame_accuracy": "frames", "edit": "edit", "f1_50": "F1@50"}
+    scores |= {title: f"{val[name]:.1%}" for name, title in shown.items() if name in val}
+    return scores | {"loss": f"{val['loss']:.3f}"}

@@ -10,15 +10,18 @@ from actionrec.cluster import trials as protocol
 from actionrec.cluster.trials import News, Order, Outcome, Rung
 from actionrec.console import plural, say
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.timelines import plain_figures, summarize_timelines
 from actionrec.fs import files
 from actionrec.resolution import normalise_frames
 from actionrec.runs.prepare import Prepared
+from actionrec.runs.timelines import job_timelines
 from actionrec.runs.training import describe_epoch
 from actionrec.search.sampler import suggest
 from actionrec.search.space import Point, Space, cannot_try, describe_point, shapes_data
 from actionrec.tracking.runs import Run
 from actionrec.training.checkpoints import Record
 from actionrec.training.job import check_stages
+from actionrec.workspace import Workspace
 
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 SECONDS_BETWEEN_LINES = 30
@@ -56,7 +59,10 @@ def prepared_at(space: Space, variants: list[Prepared], point: Point) -> tuple[i
 class Trials:
     """As a context, it closes the runs of the trials that did not end."""
 
-    def __init__(self, space: Space, variants: list[Prepared], parent: Run, folder: str) -> None:
+    def __init__(
+        self, workspace: Workspace, space: Space, variants: list[Prepared], parent: Run, folder: str
+    ) -> None:
+        self.workspace = workspace
         self.space, self.variants, self.parent, self.folder = space, variants, parent, folder
         records = (file.uri for file in files.list_files(f"{folder}/records") if file.uri.endswith(".json"))
         self.all = sorted(map(Trial.model_validate_json, files.read_many(records)), key=lambda t: t.number)
@@ -115,6 +121,7 @@ class Trials:
         trial, run, leader = self.all[number - 1], self._runs.pop(number), self.best
         trial.outcome, trial.error = outcome, error
         if trial.val:
+            trial.val |= self._timeline_figures(trial)
             run.log_metrics(trial.val, prefix="final_val_")
         run.set_tags({"outcome": outcome} | ({"error": error[:2000]} if error else {}))
         self._save(trial)
@@ -132,6 +139,13 @@ class Trials:
             status = _STATUS.get(trial.outcome)
             if status and trial.run_id and statuses.get(trial.run_id, status) != status:
                 Run(self.parent.backend, trial.run_id).close(status)
+
+    def _timeline_figures(self, trial: Trial) -> dict[str, float]:
+        """Those of a finished trial's model on the validation recordings, if DATA has recordings."""
+        prepared = prepared_at(self.space, self.variants, trial.point)[1]
+        job = prepared.job(self.folder_of(trial), score=["val"])
+        recordings = job_timelines(self.workspace, prepared, job, "val")
+        return plain_figures(summarize_timelines(recordings)) if recordings else {}
 
     def _new_trial(self) -> Trial | None:
         space, count = self.space, len(self.all)
@@ -156,7 +170,8 @@ class Trials:
 
 def _describe_end(trial: Trial) -> str:
     if trial.val:
-        return f"finished: validation top-1 {trial.val['top1']:.1%}, loss {trial.val['loss']:.3f}."
+        f1 = f"F1@50 {trial.val['f1_50']:.1%}, " if "f1_50" in trial.val else ""
+        return f"finished: validation {f1}top-1 {trial.val['top1']:.1%}, loss {trial.val['loss']:.3f}."
     return (
         f"failed: {trial.error}"
         if trial.error

@@ -20,13 +20,14 @@ class Use(NamedTuple):
 
 
 def list_models(backend: Backend) -> list[dict[str, Any]]:
-    versions = defaultdict(list)
+    versions: dict[str, dict[int, str]] = defaultdict(dict)
     for version in pages(backend.client.search_model_versions):
-        versions[version.name].append(int(version.version))
+        versions[version.name][int(version.version)] = version.description or ""
     return [
         {
             "name": model.name,
             "versions": sorted(versions[model.name]),
+            "descriptions": {str(number): text for number, text in sorted(versions[model.name].items())},
             "aliases": {alias: int(number) for alias, number in model.aliases.items()},
         }
         for model in pages(backend.client.search_registered_models)

@@ -83,7 +83,10 @@ def runs_of(workspace):
 
 
 def outcomes(workspace):
-    return {run.info.run_name: (run.info.status, run.data.tags.get("outcome")) for run in runs_of(workspace)}
+    return {
+        run.info.run_name.partition(":")[0]: (run.info.status, run.data.tags.get("outcome"))
+        for run in runs_of(workspace)
+    }
 
 
 @pytest.mark.parametrize("recipe", [name for name in builtin_recipes() if load_recipe(name).search.space])
