@@ -124,6 +124,8 @@ def publish(
         ],
         "doubted_gaps": list(details.doubted_gaps),
     }
+    summary = ", ".join([request.recipe, *(_headline(split, result[split]) for split in scored)])
+    tracked.extend_name(summary)
     tracked.log_file(TEST_SPLIT, HeldOut.of_run(prepared, workspace=workspace.root).to_json())
     tags = {
         "actionrec_version": prepared.card.actionrec_version,
@@ -135,7 +137,7 @@ def publish(
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Path(scratch, "bundle")
         write_bundle(bundle, prepared.card, lineage, weights=job.weights_uri, extractors=workspace.extractors)
-        result["model"] = register(tracked, recipe.name, bundle, tags=tags).uri
+        result["model"] = register(tracked, recipe.name, bundle, tags=tags, description=summary).uri
     return result
 
 
@@ -163,6 +165,11 @@ def _describe_findings(chosen: Mapping[str, str], details: Details) -> Iterator[
             f"Training left out {plural(len(details.doubted_gaps), 'gap')} where events seem to lack their "
             "annotations. See the report."
         )
+
+
+def _headline(split: str, metrics: Mapping[str, Any]) -> str:
+    text = f"{SPLIT_TITLES[split].lower()} top-1 {metrics['top1']:.1%}"
+    return text + (f" and F1@50 {metrics['timeline']['f1_50']:.1%}" if "timeline" in metrics else "")
 
 
 def fit(workspace: Workspace, job: Job, tracked: Run, prepared: Prepared) -> list[Record]:

@@ -16,7 +16,6 @@ import mlflow
 from mlflow.exceptions import MlflowException
 
 from actionrec.errors import ActionrecError, unknown_name
-from actionrec.inference.bundle import read_card
 from actionrec.tracking.backend import EXISTING, MISSING, Backend, allowing, no_models, pages
 from actionrec.tracking.database import BUNDLE
 from actionrec.tracking.runs import Run
@@ -38,9 +37,9 @@ class Version(NamedTuple):
         return f"models:/{self.name}/{self.number}"
 
 
-def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> Version:
+def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str], description: str) -> Version:
     """Log the bundle as a pyfunc model, and make it the newest version of `name` and its challenger."""
-    client, text = run.client, _describe(run, bundle)
+    client = run.client
     # The hashes and groups are too many for tags, so a tag names their file.
     lineage = f"runs:/{run.id}/model/artifacts/{BUNDLE}/lineage.json"
     tags = {**tags, "recipe": f"runs:/{run.id}/recipe.yaml", "lineage": lineage}
@@ -61,15 +60,11 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str]) -> V
     with allowing(EXISTING):
         client.create_registered_model(name)
     source = f"{client.get_run(run.id).info.artifact_uri}/model"
-    version = made[0] if made else client.create_model_version(name, source, run.id, tags, description=text)
+    version = (
+        made[0] if made else client.create_model_version(name, source, run.id, tags, description=description)
+    )
     client.set_registered_model_alias(name, CHALLENGER, version.version)
     return Version(name, int(version.version))
-
-
-def _describe(run: Run, bundle: Path) -> str:
-    card, metrics = read_card(bundle), run.client.get_run(run.id).data.metrics
-    text = f"{card.recipe.model.kind}, {len(card.labels):,} classes"
-    return f"{text}, test top-1 {metrics['test_top1']:.1%}" if "test_top1" in metrics else text
 
 
 def aliases(backend: Backend, name: str) -> dict[str, int]:

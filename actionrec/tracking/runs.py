@@ -27,6 +27,7 @@ from actionrec.training.checkpoints import Record
 PROCESS = "process"
 """A tag that says which process has the run open, as host:pid."""
 _DESCRIPTION_LENGTH = 5000
+_NAME_LENGTH = 250
 _AT_HORIZON = re.compile(r"(.+)_at_([\d.]+)s")
 
 
@@ -75,6 +76,11 @@ class Run:
 
     def set_tags(self, tags: Mapping[str, object]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(name, as_text(str(each))) for name, each in tags.items()])
+
+    def extend_name(self, text: str) -> None:
+        """Add `text` after the verb that names the run. MLflow's list of runs shows little else."""
+        verb = self.client.get_run(self.id).info.run_name.partition(":")[0]
+        self.client.update_run(self.id, name=f"{verb}: {as_text(text)}"[:_NAME_LENGTH])
 
     def describe(self, text: str) -> None:
         """Put `text` at the top of the run's page. Indenting it keeps it from being read as Markdown."""

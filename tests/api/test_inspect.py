@@ -62,7 +62,7 @@ def test_it_describes_a_trained_workspace(workspace, trained):
     assert table["rows"] == pq.read_table(f"{table['path']}/shards").num_rows
     assert table["bytes"] == sum(map(len, snapshot(table["path"]).values()))
     description = result["models"][0].pop("descriptions")["1"]
-    assert ", test top-1 " in description
+    assert description.startswith("demo name=tiny") and ", test top-1 " in description
     assert result["models"] == [{"name": "tiny", "versions": [1], "aliases": {"challenger": 1}}]
     assert [run["status"] for run in result["unfinished_runs"]] == ["KILLED"]
     assert result["damaged"] == result["rejected"] == []
