@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
@@ -29,6 +29,25 @@ BLOCK_VALUES = 1 << 19  # scores worked on at a time, so that temporaries stay i
 CALIBRATION_BINS = 15
 BY_SUBSET = ("top1", "mean_top5_recall", "verb_mean_top5_recall", "noun_mean_top5_recall")
 
+Standings = dict[str, np.ndarray]
+"""How each clip's true class fared, as (N, H) `ranks`, probabilities `given`, and verb and noun ranks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """All that metrics need of every horizon. The scores themselves would take K times the memory."""
+
+    seconds: tuple[float, ...]
+    standings: Standings
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Predictions"]) -> "Curve":
+        curves = [part.every_horizon for part in parts]
+        joined = {
+            name: np.concatenate([each.standings[name] for each in curves]) for name in curves[0].standings
+        }
+        return cls(curves[0].seconds, joined)
+
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
@@ -42,6 +61,8 @@ class Predictions:
     """The index into H that `top1` and `top5` report."""
     recordings: tuple[Recording, ...] = ()
     """Where the clips are segments of recordings, the model's timeline of each beside its annotations."""
+    curve: Curve | None = None
+    """Where `scores` hold the headline horizon alone, the standings at all of the model's horizons."""
 
     def __post_init__(self) -> None:
         expected = (len(self.dataset.clips), len(self.horizons_seconds) or 1, len(self.dataset.labels))
@@ -72,9 +93,21 @@ class Predictions:
         return _ranks(self)
 
     @cached_property
+    def standings(self) -> Standings:
+        ranks, parts = self.ranks, {"verb_ranks": self.dataset.verbs, "noun_ranks": self.dataset.nouns}
+        given = np.where(ranks == UNRANKED, 0, self.scores[np.arange(len(ranks)), :, self.truth])
+        return {"ranks": ranks, "given": given} | {
+            name: _ranks(self, each) for name, each in parts.items() if each
+        }
+
+    @property
+    def every_horizon(self) -> Curve:
+        return self.curve or Curve(self.horizons_seconds, self.standings)
+
+    @cached_property
     def by_horizon(self) -> dict[str, np.ndarray]:
-        """Each metric as (H,) values."""
-        return _by_horizon(self)
+        """Each metric at each of `every_horizon`."""
+        return _by_horizon(self.dataset, self.every_horizon.standings)
 
     @property
     def correct(self) -> np.ndarray:
@@ -116,12 +149,13 @@ class Result:
 
 def summarize(predictions: Predictions) -> dict[str, float]:
     """Every metric, under a name that MLflow accepts. Accuracies are in 0..1."""
-    by_horizon = predictions.by_horizon
-    summary = {name: float(values[predictions.headline]) for name, values in by_horizon.items()}
+    by_horizon, horizons = predictions.by_horizon, predictions.every_horizon.seconds
+    headline = horizons.index(predictions.headline_seconds) if predictions.headline_seconds else -1
+    summary = {name: float(values[headline]) for name, values in by_horizon.items()}
     summary["count"] = len(predictions.correct)
     summary["chance"] = chance_level(predictions)
     summary["calibration_error"] = calibration_error(predictions)
-    for step, seconds in enumerate(predictions.horizons_seconds):
+    for step, seconds in enumerate(horizons):
         summary |= {f"{name}_at_{seconds:.2f}s": float(values[step]) for name, values in by_horizon.items()}
     for subset in per_subset(predictions):
         found, suffix = _within(predictions, subset.name).by_horizon, re.sub(r"[^\w.-]", "_", subset.name)
@@ -214,21 +248,20 @@ def _within(predictions: Predictions, subset: str) -> Predictions:
     return Predictions(replace(dataset, clips=[dataset.clips[row] for row in rows]), scores)
 
 
-def _by_horizon(predictions: Predictions) -> dict[str, np.ndarray]:
-    dataset, ranks = predictions.dataset, predictions.ranks
+def _by_horizon(dataset: Dataset, standings: Standings) -> dict[str, np.ndarray]:
+    ranks, given = standings["ranks"], standings["given"]
     names = [clip.label for clip in dataset.clips]
     metrics = _accuracies(ranks, names, dataset.many_shot)
     intervals = [wilson_interval(int(correct), len(names)) for correct in (ranks == 0).sum(axis=0)]
     metrics["top1_low"], metrics["top1_high"] = np.array(intervals).T
     metrics["mean_class_accuracy"] = _mean_recall(ranks == 0, names)
-    given = np.where(ranks == UNRANKED, 0, predictions.scores[np.arange(len(names)), :, predictions.truth])
     metrics["loss"] = -np.log(np.maximum(given.astype(np.float64), LEAST_PROBABILITY)).mean(axis=0)
     for prefix, parts, only in (
         ("verb", dataset.verbs, dataset.many_shot_verbs),
         ("noun", dataset.nouns, dataset.many_shot_nouns),
     ):
         if parts:
-            found = _accuracies(_ranks(predictions, parts), [parts.get(name, name) for name in names], only)
+            found = _accuracies(standings[f"{prefix}_ranks"], [parts.get(name, name) for name in names], only)
             metrics |= {f"{prefix}_{name}": values for name, values in found.items()}
     return metrics
 

@@ -186,7 +186,7 @@ def _horizon_charts(predictions: Predictions) -> list[Chart]:
             f"Top-{k} accuracy",
             {name: found[f"{kind}top{k}"].tolist() for name, kind in kinds.items() if f"{kind}top1" in found},
             x_title="Seconds before the action",
-            x_labels=[f"{seconds:.3g}" for seconds in predictions.horizons_seconds],
+            x_labels=[f"{seconds:.3g}" for seconds in predictions.every_horizon.seconds],
             percent=True,
         )
         for k in (1, 5)

@@ -3,8 +3,10 @@
 import numpy as np
 
 from actionrec.datasets.clips import Dataset
-from actionrec.evaluation.metrics import Predictions
+from actionrec.evaluation.metrics import Curve, Predictions
 from actionrec.recipe import Recipe
+from actionrec.recipe.inputs import Sampling
+from actionrec.tasks.base import Condensed
 from actionrec.tasks.recognition import Recognition
 
 
@@ -15,19 +17,29 @@ class Anticipation(Recognition):
     def suits(recipe: Recipe) -> bool:
         return recipe.history is not None
 
-    @property
-    def step_seconds(self) -> float:
-        assert self.recipe.history is not None
-        return self.recipe.history.step_seconds
-
     def headline(self, answers: int) -> int:
-        assert self.recipe.history is not None
-        return -self.recipe.history.headline_steps(horizons=answers)
+        return -self._sample.headline_steps(horizons=answers)
 
-    def predictions(self, dataset: Dataset, scores: np.ndarray) -> Predictions:
-        horizons = tuple(self.step_seconds * step for step in range(scores.shape[1], 0, -1))
-        return Predictions(dataset, scores, horizons, self.headline(len(horizons)))
+    def condense(self, dataset: Dataset, scores: np.ndarray) -> Condensed:
+        count = scores.shape[1]
+        standings = Predictions(dataset, scores, self._horizons(count)).standings
+        return {"scores": scores[:, self.headline(count), None]} | standings
+
+    def predictions(self, dataset: Dataset, condensed: Condensed) -> Predictions:
+        standings = dict(condensed)
+        scores, horizons = standings.pop("scores"), self._horizons(standings["ranks"].shape[1])
+        return Predictions(
+            dataset, scores, (horizons[self.headline(len(horizons))],), curve=Curve(horizons, standings)
+        )
 
     def timeline_defaults(self, *, window_seconds: float) -> tuple[float, float]:
         # What comes next is seldom certain, and the likeliest action is still wanted.
         return 0.0, 0.0
+
+    def _horizons(self, count: int) -> tuple[float, ...]:
+        return tuple(self._sample.step_seconds * step for step in range(count, 0, -1))
+
+    @property
+    def _sample(self) -> Sampling:
+        assert self.recipe.history is not None
+        return self.recipe.history

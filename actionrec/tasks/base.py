@@ -16,6 +16,9 @@ from actionrec.evaluation.metrics import Predictions
 from actionrec.recipe import Recipe
 from actionrec.recipe.training import StageSettings
 
+Condensed = dict[str, np.ndarray]
+"""Arrays by name, each with a row for each clip."""
+
 
 @dataclass(frozen=True)
 class Task(ABC):
@@ -49,9 +52,13 @@ class Task(ABC):
         """Which of H `answers` is the one that is reported, counted from the end."""
         return -1
 
+    def condense(self, dataset: Dataset, scores: np.ndarray) -> Condensed:
+        """What judging needs of a few clips' (B, H, K) probabilities. The whole split's is kept in memory."""
+        return {"scores": scores}
+
     @abstractmethod
-    def predictions(self, dataset: Dataset, scores: np.ndarray) -> Predictions:
-        """(N, H, K) probabilities, beside the truth."""
+    def predictions(self, dataset: Dataset, condensed: Condensed) -> Predictions:
+        """A split's scores, beside the truth."""
 
     @abstractmethod
     def metrics(self, predictions: Predictions) -> dict[str, float]:

@@ -12,7 +12,7 @@ from actionrec.datasets.clips import Dataset
 from actionrec.evaluation.metrics import Predictions, summarize
 from actionrec.recipe import Recipe
 from actionrec.recipe.training import StageSettings
-from actionrec.tasks.base import Task
+from actionrec.tasks.base import Condensed, Task
 
 DEFAULT_THRESHOLD = 0.4
 
@@ -38,8 +38,8 @@ class Recognition(Task):
     def probabilities(self, logits: Tensor) -> Tensor:
         return _by_answer(logits).softmax(dim=-1)
 
-    def predictions(self, dataset: Dataset, scores: np.ndarray) -> Predictions:
-        return Predictions(dataset, scores)
+    def predictions(self, dataset: Dataset, condensed: Condensed) -> Predictions:
+        return Predictions(dataset, condensed["scores"])
 
     def metrics(self, predictions: Predictions) -> dict[str, float]:
         return summarize(predictions)

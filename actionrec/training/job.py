@@ -4,6 +4,7 @@ import io
 import json
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -27,6 +28,9 @@ from actionrec.training.samples import Samples
 from actionrec.training.scoring import predictions_of, score_clips, scoring_batch
 from actionrec.training.starting import Start, load_start
 
+READ_BYTES = 16 << 20
+"""On S3, each read of the scores is a request."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -48,13 +52,17 @@ class Job:
     def findings_uri(self) -> str:
         return f"{self.folder}/findings.json"
 
+    def scores_uri(self, split: str) -> str:
+        return f"{self.folder}/{split}.npz"
+
     def findings(self) -> Findings:
         """What a model that fitted itself chose or noticed. Other models have none."""
         return json.loads(files.read_bytes(self.findings_uri)) if files.stat(self.findings_uri) else {}
 
     def predictions(self, split: str) -> Predictions:
         """The result of a job that has run."""
-        scores = np.load(io.BytesIO(files.read_bytes(f"{self.folder}/{split}.npy")))
+        with io.BufferedReader(files.open_file(self.scores_uri(split)), READ_BYTES) as file:
+            scores = dict(np.load(file))
         return predictions_of(scores, self.scored[split], self.recipe)
 
 
@@ -76,10 +84,9 @@ def run_job(job: Job, report: Report) -> ActionModel:
         feed = Feed(model, None, samples.footage, job.recipe.used_inputs, exact)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext():
             _store_untrained(feed, job.recipe)
-            scores, buffer = score_clips(feed, samples, job.recipe), io.BytesIO()
+            scores = score_clips(feed, samples, job.recipe)
         if hardware.rank == 0:
-            np.save(buffer, scores)
-            files.write_bytes(f"{job.folder}/{split}.npy", buffer.getvalue())
+            files.write(job.scores_uri(split), partial(np.savez, **scores))  # type: ignore[arg-type]
     return model
 
 
@@ -101,8 +108,6 @@ def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
         settings = recipe.train.stage(name)
         for group in settings.lr_scale.keys() - groups:
             raise ActionrecError("In lr_scale: " + unknown_name("parameter group", group, groups))
-        for each in settings.sample.keys() - recipe.inputs.keys():
-            raise ActionrecError("In a stage's sample: " + unknown_name("input", each, recipe.inputs))
         if min(settings.batch_size, clips) < recipe.train.workers:
             raise ActionrecError(
                 f"A batch of {min(settings.batch_size, clips)} clips cannot be shared among "

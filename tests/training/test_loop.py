@@ -8,14 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.metrics import Predictions, summarize
 from actionrec.recipe import load_recipe
 from actionrec.recipe.training import StageSettings
+from actionrec.sampling.batches import collate
 from actionrec.sampling.timing import Span
-from actionrec.training import feed
+from actionrec.training import feed, scoring
 from actionrec.training.checkpoints import Checkpoints
 from actionrec.training.job import Job, check_stages, run_job
 from actionrec.training.optimiser import lr_factor
-from actionrec.training.samples import Plan
+from actionrec.training.samples import Plan, Samples
 from tests.support.jobs import random_samples, tiny_job, untimed
 
 
@@ -108,6 +110,24 @@ def test_training_and_validation_accuracy_are_at_the_same_horizon(tmp_path):
     (record,), by_horizon = reports[-1], job.predictions("val").by_horizon["top1"]
     assert record["val_top1"] != by_horizon[-1], "the nearest horizon must differ, or this shows nothing"
     assert record["train_top1"] == pytest.approx(record["val_top1"])
+
+
+@pytest.mark.parametrize("unusable", [0, 2])
+def test_anticipation_keeps_one_horizons_scores_and_every_horizons_metrics(unusable, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "ITEMS_AT_ONCE", 3)
+    job = tiny_job("anticipation", tmp_path)
+    test, inputs = job.scored["test"], job.recipe.inputs
+    verbs = {label: f"verb{index % 2}" for index, label in enumerate(test.dataset.labels)}
+    test = Samples(replace(test.dataset, verbs=verbs), test.footage, test.dataset.clips[:unusable])
+    job = replace(job, scored={"test": test})
+    model = run_job(job, lambda history: None)
+
+    with torch.no_grad():
+        every = model(collate([each.view(inputs) for each in test.footage])).softmax(dim=-1).numpy()
+    every = np.concatenate([every, np.zeros_like(every[:unusable])])
+    found, horizons = job.predictions("test"), tuple(range(every.shape[1], 0, -1))
+    assert len(horizons) > 1 and found.scores.shape == (7 + unusable, 1, job.task.classes)
+    assert summarize(found) == pytest.approx(summarize(Predictions(found.dataset, every, horizons)), abs=1e-5)
 
 
 def test_a_diverging_run_stops_and_leaves_no_weights(tmp_path):
