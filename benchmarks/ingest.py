@@ -60,12 +60,12 @@ def our_clips(paths: list[Path], output: Path, wanted: Wanted) -> None:
     import cv2
 
     from actionrec.extract.capture import capture
-    from actionrec.extract.sources import Source
+    from actionrec.extract.sources.video import VideoFile
     from actionrec.recipe.inputs import Frames
 
     cv2.setNumThreads(1)
     steps = {Frames(fps=wanted.fps, short_side=wanted.height, quality=QUALITY): range(10**9)}
-    rows = [(p.name, step, row) for p in paths for _, step, row in capture(Source(str(p), "video"), steps)]
+    rows = [(p.name, step, row) for p in paths for _, step, row in capture(VideoFile(str(p)), steps)]
     write_parquet(rows, output / f"{paths[0].stem}.parquet")
 
 
@@ -156,9 +156,9 @@ def psnr(files: list[Path], clip: Path, wanted: Wanted) -> float:
     import simplejpeg
     from av.video.reformatter import Interpolation
 
-    from actionrec.extract.sources import Source
+    from actionrec.extract.sources.video import VideoFile
 
-    names = [clip.name, str(clip), Source(str(clip), "video").content_hash()]
+    names = [clip.name, str(clip), VideoFile(str(clip)).content_hash()]
     rows = pq.read_table(files, filters=pc.field("source").isin(names)).sort_by("step")
     found = [simplejpeg.decode_jpeg(data) for data in rows["data"].to_pylist()]
     exact = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT

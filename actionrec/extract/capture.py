@@ -60,7 +60,7 @@ def _to_read(extractor: Extractor, wanted: Iterable[int]) -> Iterator[tuple[int,
 
 def count_steps(source: Source, settings: Extraction, *, seconds: float | None, decoder: str = "pyav") -> int:
     """How many rows a whole pass would give, found by reading just the end. `seconds` is the duration."""
-    if source.kind == "lmdb":
+    if not source.has_end:
         return END
     counter = extractor_of(settings).for_counting()
     for start in (max(0, math.floor(((seconds or 0) - TOLERANCE_SECONDS) * settings.fps) - 2), 0):

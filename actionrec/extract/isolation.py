@@ -74,7 +74,7 @@ class _Child:
             end.setblocking(True)  # whatever default timeout the caller's program has set
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", f"import {__name__} as m; m._serve({theirs.fileno()})"],
+                [sys.executable, "-P", "-c", f"import {__name__} as m; m._serve({theirs.fileno()})"],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -14,7 +14,8 @@ from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
 from actionrec.extract.capture import capture
 from actionrec.extract.isolation import isolated
 from actionrec.extract.networks import Networks
-from actionrec.extract.sources import Source, changed, fetched_ahead, has_changed
+from actionrec.extract.sources import Source, fetched_ahead
+from actionrec.extract.sources.base import changed
 from actionrec.recipe.inputs import Extraction
 from actionrec.store import file_index
 from actionrec.store.file_index import FileFacts
@@ -88,7 +89,7 @@ def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[
 
 
 def _examine(source: Source) -> FileFacts:
-    seconds = source.seconds() if source.kind == "video" else None
+    seconds = source.seconds() if source.has_clock else None
     return FileFacts(source.stamp, source.content_hash(), seconds, None)
 
 
@@ -184,7 +185,7 @@ def _decode(piece: Piece) -> dict[Table, list[Extracted]]:
 
 def _check_unchanged(source: Source) -> None:
     with watchdog.paused():
-        if source.data is None and has_changed(source):
+        if source.data is None and source.has_changed():
             raise changed(source.path)
 
 

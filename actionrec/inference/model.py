@@ -126,8 +126,8 @@ class Model:
     ) -> tuple[Span, Iterator[tuple[Window, np.ndarray]]]:
         """The part of `span` that the source has, and a stream of its windows with their raw scores."""
         check_times(span)
-        if source.kind == "lmdb":
-            raise BadSource("LMDB features do not say where a video ends, so they have no timeline. Use --at")
+        if not source.has_end:
+            raise BadSource(f"{source.plural} do not say where a video ends, so they have no timeline. Use --at")
         extent = self.reader.extent(source)
         start, stop = span.start_seconds or 0.0, min(span.stop_seconds or extent.seconds, extent.seconds)
         if start >= stop:

@@ -17,7 +17,7 @@ from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
 from actionrec.extract.capture import capture, count_steps
 from actionrec.extract.isolation import isolated
 from actionrec.extract.jobs import PIECE_SECONDS
-from actionrec.extract.sources import Source, find_source, why_unreadable
+from actionrec.extract.sources import Source, find_source, source_from_bytes, why_unreadable
 from actionrec.fs import files
 from actionrec.inference.windows import Extent, Planner, Window
 from actionrec.recipe.inputs import Extraction
@@ -51,14 +51,12 @@ class Reader:
         check_rate(fps)
         extract = next(iter(self.shapes))
         if isinstance(path, bytes):
-            is_array = path.startswith(np.lib.format.MAGIC_PREFIX)
-            kind = "array" if is_array else "skeleton" if "skeleton" in extract.reads else "video"
-            source = Source("<bytes>", kind, data=path)  # type: ignore[arg-type]
+            source = source_from_bytes(path, reads=extract.reads)
         else:
             source = path if isinstance(path, Source) else find_source(files.absolute(path))
         if reason := why_unreadable(source, extract):
             raise BadSource(reason)
-        return source if source.kind == "video" else replace(source, fps=fps or self.source_fps)
+        return source.at_rate(fps or self.source_fps)
 
     def extent(self, source: Source) -> Extent:
         extracts = tuple((name, spec.extract) for name, spec in self.planner.inputs.items())
@@ -97,7 +95,7 @@ class Reader:
         yield from sorted(pending)
 
     def _isolates(self, source: Source) -> bool:
-        return self.isolate and source.kind in ("video", "images")
+        return self.isolate and source.has_frames
 
     def _decoding(self, function: Callable[..., T], source: Source, argument: Any) -> T:
         recipe = self.planner.recipe

@@ -121,13 +121,13 @@ def _serve_once(bundle: Path, ingested: Ingested) -> None:
     rates = {clip.path: clip.fps for clip in ingested.dataset.clips}
     source = min(find_sources(list(rates))[0].values(), key=lambda source: source.size)
     served = registry.load_served(bundle)
-    if source.kind == "lmdb":  # not a file, so no request could carry one
-        return
-    if source.kind == "images":  # such a model is sent videos
+    if source.is_file:
+        content = source.read()
+    elif source.has_frames:  # such a model is sent videos
         with tempfile.TemporaryDirectory() as folder:
             content = generate.write_video(Path(folder, "a.mp4"), [(ACTIONS[0], 4)], seed=(0,)).read_bytes()
-    else:
-        content = source.read()
+    else:  # no request could carry it
+        return
     rate = {"fps": float(fps)} if (fps := rates[source.path]) else {}
     (answer,) = served.predict([{"video": content} | rate])
     if not np.isclose(total := sum(answer["scores"].values()), 1, atol=1e-2):

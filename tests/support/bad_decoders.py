@@ -10,11 +10,11 @@ from unittest import mock
 
 import pyarrow as pa
 
-from actionrec.extract.sources import Source
+from actionrec.extract.sources.video import VideoFile
 from actionrec.fs import files
 
 
-class Misbehaving(Source):
+class Misbehaving(VideoFile):
     def frames(self, **options):
         Path(f"{self.path}.pid").write_text(str(os.getpid()))
         match Path(self.path).stem:

@@ -4,7 +4,7 @@ import functools
 from typing import Literal
 
 from actionrec.extract.base import Extractor, StepReader
-from actionrec.extract.lmdb_features import read_row
+from actionrec.extract.sources.lmdb import LmdbVideo
 from actionrec.extract.playhead import Playhead
 from actionrec.extract.sources import Source
 
@@ -18,4 +18,5 @@ class Lmdb(Extractor):
     """The modality's LMDB folder within DATA."""
 
     def reader(self, source: Source, playhead: Playhead) -> StepReader:
-        return functools.partial(read_row, source.path, self.folder)
+        assert isinstance(source, LmdbVideo)
+        return functools.partial(source.row, self.folder)
