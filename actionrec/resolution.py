@@ -11,14 +11,13 @@ A trained model's recipe takes none of these steps again.
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from actionrec.datasets import Dataset
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract.base import Extractor, NetworkExtractor, extractor_of
 from actionrec.extract.kinds.features import Features
-from actionrec.extract.sources import KIND_NAMES, Source, why_unreadable
+from actionrec.extract.sources import Source, why_unreadable
 from actionrec.media.skeletons import read_array
 from actionrec.recipe import Recipe, load_recipe
 from actionrec.recipe.checks import check_recipe
@@ -44,13 +43,6 @@ if TYPE_CHECKING:
 FITTED_MODELS: frozenset[str] = frozenset()
 """The built-in models that define `fit_recipe`. Asking the others would make `ingest` import torch."""
 ARRAYS_SAMPLED, CLIPS_MEASURED = 15, 256
-_SUGGESTIONS = {
-    "video": "tsn-rgb",
-    "images": "tsn-rgb",
-    "skeleton": "sttformer-small",
-    "array": "sttformer-small for skeletons or anticipation-small for features",
-    "lmdb": "anticipation-epic55",
-}
 
 
 def checked_recipe(recipe: RecipeName | Recipe, overrides: Overrides = ()) -> Recipe:
@@ -163,7 +155,7 @@ def _facts(dataset: Dataset, sources: Collection[Source], known: Mapping[str, Fi
     usable = {each.path: each for each in sources if not known[each.path].reason}
     clips = []
     for clip in (clip for clip in dataset.clips if clip.path in usable):
-        seconds = known[clip.path].seconds or replace(usable[clip.path], fps=clip.fps).images_seconds
+        seconds = known[clip.path].seconds or usable[clip.path].at_rate(clip.fps).seconds()
         times = clip.start_seconds, clip.stop_seconds, clip.fps, seconds
         clips.append(ClipFacts(clip.path, clip.label, clip.group, clip.split, *times))
     if not clips:
@@ -191,7 +183,7 @@ def choose_inputs(recipe: Recipe, sources: Collection[Source]) -> Recipe:
     if not usable or (recipe.model.inputs and len(usable) < len(reasons)):
         raise ActionrecError(
             f"DATA does not suit {recipe.name}: {next(filter(None, reasons.values()))}. "
-            f"For {KIND_NAMES[kind]}, try --recipe {_SUGGESTIONS[kind]}."
+            f"For {examples[kind].plural}, try --recipe {examples[kind].suggested_recipe}."
         )
     return work_out(recipe, {"model.inputs": usable})
 

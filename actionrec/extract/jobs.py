@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from actionrec.errors import BadSource
 from actionrec.extract import watchdog
-from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
+from actionrec.extract.base import Capture, NetworkExtractor
 from actionrec.extract.capture import capture
 from actionrec.extract.isolation import isolated
 from actionrec.extract.networks import Networks
@@ -91,35 +90,6 @@ def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[
 def _examine(source: Source) -> FileFacts:
     seconds = source.seconds() if source.has_clock else None
     return FileFacts(source.stamp, source.content_hash(), seconds, None)
-
-
-def cut_pieces(
-    source: Source, key: str, wanted: Mapping[Table, list[range]], seconds: float | None
-) -> list[Piece]:
-    """Split a source's wanted steps by time. The last piece keeps whatever lies past `seconds`."""
-    parts: dict[int, dict[Table, list[range]]] = defaultdict(lambda: defaultdict(list))
-    for table, ranges in wanted.items():
-        is_whole = not seconds or extractor_of(table.settings).keeps_state
-        last = 0 if is_whole else math.ceil((seconds or 0) / PIECE_SECONDS) - 1
-        per_part = math.ceil(PIECE_SECONDS * table.settings.fps)
-        for steps in ranges:
-            while steps:
-                part = min(steps.start // per_part, last)
-                stop = steps.stop if part == last else min(steps.stop, (part + 1) * per_part)
-                parts[part][table].append(range(steps.start, stop))
-                steps = range(stop, steps.stop)
-    return [Piece(source, key, dict(part), _cost(source, part, seconds)) for _, part in sorted(parts.items())]
-
-
-def _cost(source: Source, wanted: Mapping[Table, list[range]], seconds: float | None) -> float:
-    cost = 0.003
-    if seconds:
-        cost += (0.002 + 3e-8 * source.size / seconds) * min(seconds, PIECE_SECONDS)  # to decode
-        for table, ranges in wanted.items():
-            stop = math.ceil(seconds * table.settings.fps)
-            steps = sum(len(range(r.start, min(r.stop, stop))) for r in ranges)
-            cost += extractor_of(table.settings).step_cost * steps
-    return cost
 
 
 def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[PendingShard]:

@@ -127,7 +127,9 @@ class Model:
         """The part of `span` that the source has, and a stream of its windows with their raw scores."""
         check_times(span)
         if not source.has_end:
-            raise BadSource(f"{source.plural} do not say where a video ends, so they have no timeline. Use --at")
+            raise BadSource(
+                f"{source.plural} do not say where a video ends, so they have no timeline. Use --at"
+            )
         extent = self.reader.extent(source)
         start, stop = span.start_seconds or 0.0, min(span.stop_seconds or extent.seconds, extent.seconds)
         if start >= stop:

@@ -12,7 +12,8 @@ Side = Annotated[int, Field(ge=8, le=4096)]
 Rate = Annotated[float, Field(gt=0, le=4000)]
 Count = Annotated[int, Field(ge=1, le=4096)]
 InputKind = Literal["frames", "flow", "skeletons", "features"]
-SourceKind = Literal["video", "images", "skeleton", "array", "lmdb"]
+SourceKind = str
+"""A key of `actionrec.extract.sources.SOURCES`."""
 
 # By name, so that a command imports only the extractors that it uses.
 EXTRACTORS = {

@@ -13,7 +13,7 @@ import pytest
 import actionrec
 from actionrec.cluster import engine
 from actionrec.errors import ActionrecError
-from actionrec.extract import jobs
+from actionrec.ingestion import planning
 from tests.support.bad_decoders import Misbehaving
 from tests.support.processes import Started, command_line, on_private_disk, wait_for
 from tests.support.stores import stored_rows
@@ -25,9 +25,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def ingest_with(clips, tmp_path, monkeypatch):
     """Ingests twelve clips, the first few of which are renamed for the way that their decoder fails."""
-    data, cut = shutil.copytree(clips / "wave", tmp_path / "data/wave"), jobs.cut_pieces
+    data, cut = shutil.copytree(clips / "wave", tmp_path / "data/wave"), planning.cut_pieces
     monkeypatch.setattr(
-        jobs, "cut_pieces", lambda one, *rest: cut(Misbehaving(*dataclasses.astuple(one)), *rest)
+        planning, "cut_pieces", lambda one, *rest: cut(Misbehaving(*dataclasses.astuple(one)), *rest)
     )
 
     def run(*names, timeout_seconds=3):

@@ -6,9 +6,11 @@ import pytest
 
 from actionrec.extract import jobs
 from actionrec.extract.capture import capture, count_steps
+from actionrec.extract.kinds.flow import Flow
+from actionrec.extract.kinds.frames import Frames
 from actionrec.extract.sources import find_source
+from actionrec.ingestion.planning import cut_pieces
 from actionrec.media.flow_codec import decode_flow
-from actionrec.recipe.inputs import Flow, Frames
 from actionrec.store.rows import StoredRows
 from actionrec.store.step_ranges import END
 from actionrec.store.table import Table
@@ -35,7 +37,7 @@ def test_one_move_is_in_exactly_its_row_wherever_the_video_is_cut(piece_seconds,
     )
     table = Table.of(str(tmp_path / "store"), Flow(fps=10))
     monkeypatch.setattr(jobs, "PIECE_SECONDS", piece_seconds)
-    pieces = jobs.cut_pieces(source, "key", {table: [range(END)]}, source.seconds())
+    pieces = cut_pieces(source, "key", {table: [range(END)]}, source.seconds())
     jobs.decode(pieces, timeout_seconds=60)
 
     stored = StoredRows(table, table.read_index().runs["key"])

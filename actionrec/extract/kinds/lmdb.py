@@ -4,9 +4,9 @@ import functools
 from typing import Literal
 
 from actionrec.extract.base import Extractor, StepReader
-from actionrec.extract.sources.lmdb import LmdbVideo
 from actionrec.extract.playhead import Playhead
 from actionrec.extract.sources import Source
+from actionrec.extract.sources.lmdb import LmdbVideo
 
 
 class Lmdb(Extractor):

@@ -21,7 +21,6 @@ from actionrec.recipe.inputs import Extraction
 SOURCES: dict[str, type[Source]] = {
     each.kind: each for each in (VideoFile, FrameFolder, SkeletonFile, ArrayFile, LmdbVideo)
 }
-KIND_NAMES = {kind: each.plural for kind, each in SOURCES.items()}
 _BY_SUFFIX = {each.suffix: each for each in SOURCES.values() if each.suffix}
 # One listing of a folder is cheaper than this many requests about its files.
 _WORTH_LISTING = 8
@@ -42,7 +41,7 @@ def find_source(path: str) -> Source:
 
 
 def source_from_bytes(data: bytes, *, reads: Collection[str]) -> Source:
-    """Bytes have no suffix. Unless they are an array, they are of the first kind that the extractor `reads`."""
+    """Bytes have no suffix. Unless they are an array, they are the first kind that the extractor `reads`."""
     others = (SOURCES[kind] for kind in reads if kind != ArrayFile.kind and SOURCES[kind].is_file)
     kind = ArrayFile if data.startswith(np.lib.format.MAGIC_PREFIX) else next(others, VideoFile)
     return kind("<bytes>", data=data)

@@ -12,6 +12,7 @@ from actionrec.extract import watchdog
 from actionrec.fs import files
 from actionrec.fs.ranged import RangedFile
 from actionrec.media.video.frame import Frame
+from actionrec.recipe.loading import DEFAULT_RECIPE
 
 _HASHED_BYTES = 8 << 20
 
@@ -24,6 +25,7 @@ class Source:
     """Its name in an extractor's `reads`."""
     plural: ClassVar[str]
     """What messages call such sources."""
+    suggested_recipe: ClassVar[str] = DEFAULT_RECIPE
     suffix: ClassVar[str | None] = None
     is_file: ClassVar[bool] = True
     """Whether its content is one file's bytes, which can be fetched whole or sent to a server."""

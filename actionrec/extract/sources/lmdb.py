@@ -19,6 +19,7 @@ _ROWS_HASHED = 16
 
 class LmdbVideo(Source):
     kind, plural, suffix = "lmdb", "LMDB features", ".lmdb"
+    suggested_recipe = "anticipation-epic55"
     is_file = has_end = False
 
     @classmethod

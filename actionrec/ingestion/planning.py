@@ -1,0 +1,130 @@
+"""Which rows the store lacks, cut into pieces of work, and which clips it can then serve."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from actionrec.datasets import Clip
+from actionrec.extract.base import extractor_of
+from actionrec.extract.jobs import PIECE_SECONDS, Piece
+from actionrec.extract.sources import Source
+from actionrec.recipe import Recipe
+from actionrec.sampling.timing import Span, needed_steps, why_unusable
+from actionrec.sampling.views import Footage, why_misshapen
+from actionrec.store.file_index import FileFacts
+from actionrec.store.rows import StoredRows
+from actionrec.store.step_ranges import END, difference
+from actionrec.store.table import Index, Table
+
+
+class Request(NamedTuple):
+    """A clip, in the store's terms."""
+
+    clip: Clip
+    source: Source
+    key: str
+    """As `Piece.key`."""
+    seconds: float | None
+    """The source's duration."""
+
+    @classmethod
+    def of(cls, clip: Clip, source: Source, facts: FileFacts) -> "Request":
+        source = replace(source.at_rate(clip.fps), probed_seconds=facts.seconds)
+        key = f"{facts.content}@{source.fps!r}" if source.fps else facts.content
+        return cls(clip, source, key, source.seconds())
+
+    @property
+    def span(self) -> Span:
+        return Span(self.clip.start_seconds, self.clip.stop_seconds)
+
+
+class InputTables:
+    """The tables of a recipe's inputs, and what they held when last read."""
+
+    def __init__(self, store: str, recipe: Recipe) -> None:
+        self.specs, decoder = recipe.used_inputs, recipe.data.decoder
+        self.tables = {name: Table.of(store, s.extract, decoder=decoder) for name, s in self.specs.items()}
+        self.indexes: dict[Table, Index] = {}
+
+    def read(self, tables: Iterable[Table]) -> None:
+        self.indexes |= {table: table.read_index() for table in set(tables)}
+
+    def plan(self, requests: list[Request]) -> list[Piece]:
+        """The steps that clips need and the store lacks. Files with the same content count once."""
+        by_key = defaultdict(list)
+        for request in requests:
+            by_key[request.key].append(request)
+        pieces = []
+        for key, same in by_key.items():
+            missing = {table: steps for table in self.indexes if (steps := self._missing(table, key, same))}
+            if missing:
+                pieces += cut_pieces(same[0].source, key, missing, same[0].seconds)
+        return pieces
+
+    def _missing(self, table: Table, key: str, requests: list[Request]) -> list[range]:
+        index = self.indexes[table]
+        specs = [spec for name, spec in self.specs.items() if self.tables[name] == table]
+        needed = (steps for each in requests for spec in specs for steps in needed_steps(each.span, spec))
+        held = (
+            range(r.start, r.stop if r.rows == r.stop - r.start else END) for r in index.runs.get(key, ())
+        )
+        return [] if key in index.rejected else difference(needed, held)
+
+    def gather(
+        self, requests: list[Request], shapes: Mapping[str, tuple[int, ...]] | None
+    ) -> tuple[list[Clip], list[Footage], list[tuple[Clip, str]]]:
+        """The usable clips, their rows, and the reason for each of the others."""
+        rows: dict[str, dict[str, StoredRows]] = {request.key: {} for request in requests}
+        reasons: list[str | None] = [None] * len(requests)
+        for name, table in self.tables.items():
+            index, spec = self.indexes[table], self.specs[name]
+            for key, its_rows in rows.items():
+                its_rows[name] = StoredRows(table, index.runs.get(key, ()), source=key)
+            found = [rows[request.key][name] for request in requests]
+            commonest = statistics.mode([each.shape for each in found if each.runs] or [()])
+            reasons = [
+                reason
+                or index.rejected.get(request.key)
+                or why_unusable(request.span, spec, length=each.length)
+                or (why_misshapen(each.shape, shapes[name] if shapes else commonest) if each.shape else None)
+                for reason, request, each in zip(reasons, requests, found, strict=True)
+            ]
+        judged = list(zip(requests, reasons, strict=True))
+        usable = [request for request, reason in judged if not reason]
+        return (
+            [request.clip for request in usable],
+            [Footage(request.span, rows[request.key]) for request in usable],
+            [(request.clip, reason) for request, reason in judged if reason],
+        )
+
+
+def cut_pieces(
+    source: Source, key: str, wanted: Mapping[Table, list[range]], seconds: float | None
+) -> list[Piece]:
+    """Split a source's wanted steps by time. The last piece keeps whatever lies past `seconds`."""
+    parts: dict[int, dict[Table, list[range]]] = defaultdict(lambda: defaultdict(list))
+    for table, ranges in wanted.items():
+        is_whole = not seconds or extractor_of(table.settings).keeps_state
+        last = 0 if is_whole else math.ceil((seconds or 0) / PIECE_SECONDS) - 1
+        per_part = math.ceil(PIECE_SECONDS * table.settings.fps)
+        for steps in ranges:
+            while steps:
+                part = min(steps.start // per_part, last)
+                stop = steps.stop if part == last else min(steps.stop, (part + 1) * per_part)
+                parts[part][table].append(range(steps.start, stop))
+                steps = range(stop, steps.stop)
+    return [Piece(source, key, dict(part), _cost(source, part, seconds)) for _, part in sorted(parts.items())]
+
+
+def _cost(source: Source, wanted: Mapping[Table, list[range]], seconds: float | None) -> float:
+    cost = 0.003
+    if seconds:
+        cost += (0.002 + 3e-8 * source.size / seconds) * min(seconds, PIECE_SECONDS)  # to decode
+        for table, ranges in wanted.items():
+            stop = math.ceil(seconds * table.settings.fps)
+            steps = sum(len(range(r.start, min(r.stop, stop))) for r in ranges)
+            cost += extractor_of(table.settings).step_cost * steps
+    return cost
