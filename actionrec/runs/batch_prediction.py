@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import tempfile
+import threading
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -115,9 +116,11 @@ class _Finisher:
                 files.write_bytes(self._copy.name + file.uri.removeprefix(bundle), files.read_bytes(file.uri))
             bundle = self._copy.name
         self.model = Model(Path(bundle), isolate=True)
+        self._turn = threading.Lock()  # torch spreads each job over the cores itself
 
     def __call__(self, job: list[Read]) -> dict[str, Answer]:
-        answers = {item.key: self._answer(item, read) for item, read in job}
+        with self._turn:
+            answers = {item.key: self._answer(item, read) for item, read in job}
         # Rejects are tried again next time: their cause may have been a permission or a busy machine.
         if rows := [answer | {"key": key} for key, answer in answers.items() if "reason" not in answer]:
             files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", to_parquet(rows, _PART_SCHEMA))
