@@ -9,7 +9,7 @@ from actionrec.extract.capture import capture, count_steps
 from actionrec.extract.kinds.flow import Flow
 from actionrec.extract.kinds.frames import Frames
 from actionrec.extract.sources import find_source
-from actionrec.ingestion.planning import cut_pieces
+from actionrec.ingestion import planning
 from actionrec.media.flow_codec import decode_flow
 from actionrec.store.rows import StoredRows
 from actionrec.store.step_ranges import END
@@ -36,8 +36,8 @@ def test_one_move_is_in_exactly_its_row_wherever_the_video_is_cut(piece_seconds,
         str(write_video(tmp_path / "move.mp4", frames, fps=10, lossless=True, key_interval=5))
     )
     table = Table.of(str(tmp_path / "store"), Flow(fps=10))
-    monkeypatch.setattr(jobs, "PIECE_SECONDS", piece_seconds)
-    pieces = cut_pieces(source, "key", {table: [range(END)]}, source.seconds())
+    monkeypatch.setattr(planning, "PIECE_SECONDS", piece_seconds)
+    pieces = planning.cut_pieces(source, "key", {table: [range(END)]}, source.seconds())
     jobs.decode(pieces, timeout_seconds=60)
 
     stored = StoredRows(table, table.read_index().runs["key"])

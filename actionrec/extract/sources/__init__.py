@@ -100,7 +100,8 @@ def _with_data(source: Source) -> Source:
 def why_unreadable(source: Source, settings: Extraction) -> str | None:
     if source.kind in settings.reads:
         return None
-    return f"the recipe reads {' or '.join(SOURCES[kind].plural for kind in settings.reads)}, not {source.plural}"
+    wanted = " or ".join(SOURCES[kind].plural for kind in settings.reads)
+    return f"the recipe reads {wanted}, not {source.plural}"
 
 
 def _named_kind(path: str) -> type[Source]:
