@@ -175,7 +175,7 @@ def doubt(predictions: Predictions) -> str | None:
     # With one class among the clips, no result can tell.
     if chance == 1 or wilson_interval(int(correct.sum()), len(correct))[0] > chance:
         return None
-    standing = "no better than chance" if correct.mean() <= chance else "no better than chance could explain"
+    standing = "no better than chance" if correct.mean() <= chance else "not clearly better than chance"
     return (
         f"The model is {standing}: it gets {correct.mean():.1%} of {plural(len(correct), 'clip')} right, "
         f"and always naming the commonest class gets {chance:.1%}."

@@ -10,7 +10,7 @@ from actionrec.datasets import assign_splits
 from actionrec.datasets.folds import make_folds
 from actionrec.datasets.leaks import Members
 from actionrec.errors import ActionrecError
-from actionrec.evaluation.metrics import Predictions
+from actionrec.evaluation.metrics import Curve, Predictions
 from actionrec.evaluation.timelines import Recording, Segment
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
@@ -47,6 +47,7 @@ def cross_validate(
         parts[0],
         dataset=replace(parts[0].dataset, clips=[clip for part in parts for clip in part.dataset.clips]),
         scores=np.concatenate([part.scores for part in parts]),
+        curve=Curve.pooled(parts) if parts[0].curve else None,
         recordings=tuple(each for part in parts for each in part.recordings),
     )
 

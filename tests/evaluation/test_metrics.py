@@ -156,5 +156,5 @@ def test_a_model_is_doubted_until_it_clearly_beats_the_commonest_class():
     truth = "a" * 14 + "b" * 6
     assert summarize(guessed(truth, truth, "ab"))["chance"] == 0.7
     assert "no better than chance: it gets 70.0% of 20 clips" in doubt(guessed(truth, "a" * 20, "ab"))
-    assert "no better than chance could explain" in doubt(guessed(truth, "a" * 19 + "b", "ab"))
+    assert "not clearly better than chance" in doubt(guessed(truth, "a" * 19 + "b", "ab"))
     assert doubt(guessed(truth, truth, "ab")) is None
