@@ -8,7 +8,7 @@ from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName
 from actionrec.resolution import checked_recipe
 from actionrec.runs.folds import cross_validate, plan_folds
 from actionrec.runs.prepare import prepare
-from actionrec.runs.training import Request, describe_run, fit, publish, working_in
+from actionrec.runs.training import Request, describe_run, fit, publish, run_folder, working_in
 from actionrec.runs.workers import check_workers
 from actionrec.tracking.runs import Run
 from actionrec.workspace import Location, Workspace
@@ -32,7 +32,7 @@ def train(
         backend = space.tracking  # refuses a wrong address before any work is done
         prepared = prepare(space, dataset, loaded)
         folds, request = plan_folds(prepared), Request.of(data, recipe, overrides)
-        folder = f"{space.runs}/{prepared.fingerprint}"
+        folder = run_folder(space, prepared.fingerprints)
         with working_in(space, folder, lambda: Run.start(backend, loaded.name, name="train")) as tracked:
             describe_run(tracked, prepared, request)
             job = prepared.job(folder, score=["test"] if prepared.splits["test"] else ["val"])

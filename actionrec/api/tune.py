@@ -20,7 +20,7 @@ from actionrec.recipe.training import Training
 from actionrec.resolution import checked_recipe
 from actionrec.runs.prepare import Prepared, prepare
 from actionrec.runs.timelines import makes_timelines
-from actionrec.runs.training import Request, describe_run, publish, working_in
+from actionrec.runs.training import Request, describe_run, publish, run_folder, working_in
 from actionrec.runs.workers import check_workers, run
 from actionrec.search.space import Space, describe_point
 from actionrec.search.table import format_table, trial_rows
@@ -60,7 +60,7 @@ def tune(
                 f"search.metric={loaded.search.metric} judges timelines, which need segments of recordings "
                 "and a model that recognises actions. Leave it out, or choose top1 or mean_class_accuracy."
             )
-        folder = f"{home.runs}/search-{_fingerprint(space, variants)}"
+        folder = run_folder(home, _folder_names(space, variants))
         jobs = _trial_jobs(variants, folder)
         with working_in(home, folder, lambda: Run.start(home.tracking, loaded.name, name="tune")) as parent:
             parent.log_file("search.json", space.recipe.search.model_dump_json(indent=2).encode())
@@ -153,13 +153,12 @@ def _common_validation(variants: list[Prepared]) -> list[Samples]:
     ]
 
 
-def _fingerprint(space: Space, variants: list[Prepared]) -> str:
+def _folder_names(space: Space, variants: list[Prepared]) -> list[str]:
     search = space.recipe.search.model_dump(mode="json", exclude={"at_once"})
     if search["metric"] == "auto" and not makes_timelines(variants[0].ingested):
         search["metric"] = "top1"
-    return fingerprint(
-        [[variant.fingerprint for variant in variants], search, list(space.axes), space.pinned]
-    )
+    alike = zip(*(variant.fingerprints for variant in variants), strict=True)
+    return [f"search-{fingerprint([each, search, list(space.axes), space.pinned])}" for each in alike]
 
 
 def _search(home: Workspace, trials: Trials, jobs: list[Job], placement: Placement, *, at_once: int) -> None:

@@ -52,10 +52,16 @@ class Prepared:
     """Sets of paths that show one video in different bytes. They stay in one split and in one fold."""
 
     @property
-    def fingerprint(self) -> str:
-        """The same exactly when training would be. Only then may a run resume."""
+    def fingerprints(self) -> list[str]:
+        """The same exactly when the same thing would be trained. Only then may a run resume.
+
+        The first names new runs. The second, which 0.1.0 used, also depends on how the work is shared out.
+        """
+        return [self._fingerprint("workers", "micro_batch", "device"), self._fingerprint()]
+
+    def _fingerprint(self, *ignored: str) -> str:
         incidental = dict.fromkeys(("description", "ingest", "search"), True)
-        incidental |= {"train": {"checkpoint_seconds", "compile"}, "data": {"folds"}}  # type: ignore[dict-item]
+        incidental |= {"train": {"checkpoint_seconds", "compile", *ignored}, "data": {"folds"}}  # type: ignore[dict-item]
         recipe = self.card.recipe.model_dump(mode="json", exclude=incidental)
         start = self.start and self.start.uri.rpartition("/")[2]
         return fingerprint([recipe, self.data_fingerprint, start, self.card.actionrec_version])

@@ -5,7 +5,7 @@ import tempfile
 import textwrap
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,12 @@ from actionrec.workspace import Location, Workspace
 
 SECONDS_BETWEEN_LINES = 3
 CLASSES_SHOWN = 12
+
+
+def run_folder(workspace: Workspace, names: Sequence[str]) -> str:
+    """The folder of an unfinished run by any of these names, or else one for the first."""
+    folders = [f"{workspace.runs}/{name}" for name in names]
+    return next((folder for folder in folders if files.stat(f"{folder}/run_id")), folders[0])
 
 
 @contextmanager

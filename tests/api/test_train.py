@@ -125,6 +125,20 @@ def test_the_same_command_resumes_its_run_and_a_changed_one_does_not(trained, wo
     )
 
 
+@pytest.mark.slow
+def test_a_run_resumes_with_a_smaller_micro_batch_and_leaves_no_checkpoint(trained, workspace, monkeypatch):
+    settings = BRIEF | {"train.checkpoint_seconds": 0}
+    interrupt(monkeypatch, at_step=7)
+    with pytest.raises(KeyboardInterrupt):
+        actionrec.train(trained.data, "demo", settings, workspace=workspace)
+    (killed,) = actionrec.inspect(workspace=workspace)["unfinished_runs"]
+
+    interrupt(monkeypatch, at_step=0)  # where it would begin if it started afresh
+    smaller = settings | {"train.micro_batch": 4, "train.device": "cpu"}
+    assert actionrec.train(trained.data, "demo", smaller, workspace=workspace)["run_id"] == killed["run_id"]
+    assert actionrec.inspect(workspace=workspace)["unfinished_runs"] == []
+
+
 def test_a_diverging_run_fails_and_registers_nothing(trained, workspace):
     with pytest.raises(ActionrecError, match="nothing was registered"):
         actionrec.train(trained.data, "demo", BRIEF | {"train.lr": 1e30}, workspace=workspace)
