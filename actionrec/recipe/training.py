@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from actionrec.recipe.inputs import Sampling
 from actionrec.recipe.section import Section
@@ -45,11 +45,30 @@ class StageSettings(Section):
     """Another sampling of an input, by name."""
 
 
+class LossSettings(Section):
+    """A loss of your own. Any further fields are its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+    """A class or function, as `file.py:Name` or `package.module:Name`, that takes logits and targets."""
+    code: str | None = None
+    """The text of `file.py`, filled in so that it travels to the workers."""
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if not all(self.kind.rpartition(":")):
+            raise ValueError(f"expected a kind such as file.py:Name or torch.nn:Name, but got {self.kind!r}")
+        return self
+
+
 class Training(StageSettings):
     """A stage takes these values for whatever it does not set itself."""
 
     stages: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings by the name of the model's stage."""
+    loss: LossSettings | None = Field(None, exclude_if=lambda loss: loss is None)
+    """Learn by this instead of the task's loss, which is cross-entropy."""
     include_val: bool = False
     """Train on the clips set aside for validation too, unless DATA names them, and keep the last epoch."""
     workers: int = Field(1, ge=1)

@@ -24,6 +24,7 @@ from actionrec.resolution import standardise
 from actionrec.runs.rejects import check_classes_survive
 from actionrec.sampling.timing import NO_HISTORY, clip_steps
 from actionrec.sampling.views import shape_of
+from actionrec.tasks import task_of
 from actionrec.training.job import Job, check_stages
 from actionrec.training.samples import Samples
 from actionrec.training.starting import Start
@@ -115,7 +116,7 @@ def with_splits(
         recipe=recipe,
         task=task,
         labels=dataset.labels,
-        clip_seconds=None if recipe.history else _median_seconds(train, recipe),
+        clip_seconds=None if task_of(recipe).looks_ahead else _median_seconds(train, recipe),
         source_fps=statistics.mode(rates) if rates else None,
         trained_labels=labels_of(train.dataset.clips),
     )

@@ -6,6 +6,7 @@ Shapes use N clips of a split, B clips of a batch, K classes, and H answers for 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from actionrec.datasets.clips import Dataset
 from actionrec.evaluation.metrics import Predictions
 from actionrec.recipe import Recipe
 from actionrec.recipe.training import StageSettings
+from actionrec.tasks.own_loss import OwnLoss
 
 Condensed = dict[str, np.ndarray]
 """Arrays by name, each with a row for each clip."""
@@ -38,7 +40,11 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, logits: Tensor, targets: Tensor, settings: StageSettings) -> Tensor:
-        """The mean loss of a batch."""
+        """The mean loss of a batch: by `own_loss` if there is one."""
+
+    @cached_property
+    def own_loss(self) -> OwnLoss | None:
+        return OwnLoss(self.recipe.train.loss) if self.recipe.train.loss else None
 
     @abstractmethod
     def correct(self, logits: Tensor, targets: Tensor) -> Tensor:

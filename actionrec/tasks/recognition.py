@@ -29,6 +29,8 @@ class Recognition(Task):
     def loss(self, logits: Tensor, targets: Tensor, settings: StageSettings) -> Tensor:
         logits = _by_answer(logits)
         repeated = targets.repeat_interleave(logits.shape[1])
+        if self.own_loss:
+            return self.own_loss(logits.flatten(0, 1), repeated)
         return F.cross_entropy(logits.flatten(0, 1), repeated, label_smoothing=settings.label_smoothing)
 
     def correct(self, logits: Tensor, targets: Tensor) -> Tensor:

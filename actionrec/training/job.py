@@ -99,6 +99,11 @@ def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
             f"The model {recipe.model.kind} is fitted afresh each time, so it cannot use model.start_from. "
             "Train it on the old and the new clips together, or fine-tune with --recipe tsn-two-stream."
         )
+    if isinstance(model, FittedModel) and recipe.train.loss:
+        raise ActionrecError(
+            f"The model {recipe.model.kind} fits itself in its own way, so it cannot use train.loss. "
+            "Choose a recipe that trains by gradient steps, such as --recipe tsn-rgb."
+        )
     stages = model.stages()
     known = {*stages, *model.stage_names, *recipe.inputs}
     for name in recipe.train.stages.keys() - known:

@@ -1,5 +1,7 @@
 """One forward pass before anything is ingested, so that a model that cannot run fails in seconds."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -11,6 +13,7 @@ from actionrec.models.fitted import FittedModel
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Input
 from actionrec.sampling.timing import Span, choose_steps
+from actionrec.tasks import task_of
 
 
 def rehearse(recipe: Recipe, dataset: Dataset) -> None:
@@ -18,6 +21,7 @@ def rehearse(recipe: Recipe, dataset: Dataset) -> None:
 
     Only frames and flow have a shape that the recipe alone gives, so a model of anything else is left out.
     """
+    _try_loss(recipe, dataset)
     used = recipe.used_inputs
     if any(spec.extract.gives not in ("frames", "flow") for spec in used.values()):
         return
@@ -38,6 +42,14 @@ def rehearse(recipe: Recipe, dataset: Dataset) -> None:
                 f"The model {recipe.model.kind} cannot score a clip with {shapes} (steps, channels, height, "
                 f"width): {type(error).__name__}: {error!s:.300} Try another image.size or backbone."
             ) from error
+
+
+def _try_loss(recipe: Recipe, dataset: Dataset) -> None:
+    if recipe.train.loss:
+        task, few = task_of(recipe), replace(dataset, clips=dataset.clips[:2])
+        task.loss(
+            torch.zeros(len(few.clips), len(few.labels), requires_grad=True), task.targets(few), recipe.train
+        )
 
 
 def _shape(spec: Input) -> tuple[int, ...]:
