@@ -41,6 +41,10 @@ class Extractor(Extraction):
         """A rough guess at the core-seconds that a step takes, network included, for sizing jobs."""
         return 0.001
 
+    def step_count(self, source: Source) -> int | None:
+        """How many steps `source` has, if that can be told without reading any."""
+        return None
+
     def for_counting(self) -> "Extractor":
         """An extractor that ends at the same step. Prediction reads its last few to find a video's length."""
         return self

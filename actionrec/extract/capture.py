@@ -62,6 +62,8 @@ def count_steps(source: Source, settings: Extraction, *, seconds: float | None, 
     """How many rows a whole pass would give, found by reading just the end. `seconds` is the duration."""
     if not source.has_end:
         return END
+    if (count := extractor_of(settings).step_count(source)) is not None:
+        return count
     counter = extractor_of(settings).for_counting()
     for start in (max(0, math.floor(((seconds or 0) - TOLERANCE_SECONDS) * settings.fps) - 2), 0):
         if steps := [step for _, step, _ in capture(source, {counter: range(start, END)}, decoder=decoder)]:

@@ -17,7 +17,7 @@ from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
 from actionrec.extract.capture import capture, count_steps
 from actionrec.extract.isolation import isolated
 from actionrec.extract.jobs import PIECE_SECONDS
-from actionrec.extract.sources import Source, find_source, source_from_bytes, why_unreadable
+from actionrec.extract.sources import Source, find_source, source_from_bytes, why_past_limits, why_unreadable
 from actionrec.fs import files
 from actionrec.inference.windows import Extent, Planner, Window
 from actionrec.recipe.inputs import Extraction
@@ -56,7 +56,11 @@ class Reader:
             source = path if isinstance(path, Source) else find_source(files.absolute(path))
         if reason := why_unreadable(source, extract):
             raise BadSource(reason)
-        return source.at_rate(fps or self.source_fps)
+        source = source.at_rate(fps or self.source_fps)
+        for each in self.shapes:
+            if reason := why_past_limits(source, each):
+                raise BadSource(reason)
+        return source
 
     def extent(self, source: Source) -> Extent:
         extracts = tuple((name, spec.extract) for name, spec in self.planner.inputs.items())

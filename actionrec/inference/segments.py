@@ -10,6 +10,7 @@ import numpy as np
 
 from actionrec.datasets.background import BACKGROUND
 from actionrec.errors import ActionrecError
+from actionrec.media.video.decode import MAX_DURATION_SECONDS
 
 SHORTEST_SECONDS = 0.01
 
@@ -30,6 +31,10 @@ class TimelineOptions:
         for name, least in (("window", SHORTEST_SECONDS), ("stride", SHORTEST_SECONDS), ("smooth", 0)):
             if (seconds := getattr(self, name)) is not None and not least <= seconds < math.inf:
                 raise ActionrecError(f"{name} must be {least} seconds or more, but got {seconds}.")
+        if (self.window or 0) > MAX_DURATION_SECONDS:
+            raise ActionrecError(
+                f"window is {self.window:g} seconds, and the limit is {MAX_DURATION_SECONDS // 3600} hours."
+            )
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ActionrecError(f"threshold is a probability from 0 to 1, but got {self.threshold}.")
 

@@ -86,6 +86,7 @@ def fill_store(
             }
         known = _examine(engine, workspace, [each for path, each in sources.items() if path not in rejected])
         rejected |= {path: facts.reason for path, facts in known.items() if facts.reason}
+        rejected = inputs.past_limits(dataset.clips, sources) | rejected
         clips = (clip for clip in dataset.clips if clip.path not in rejected)
         requests = [Request.of(clip, sources[clip.path], known[clip.path]) for clip in clips]
         inputs.read(inputs.tables.values())

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from actionrec.datasets import Clip
 from actionrec.extract.base import extractor_of
 from actionrec.extract.jobs import PIECE_SECONDS, Piece
-from actionrec.extract.sources import Source
+from actionrec.extract.sources import Source, why_past_limits
 from actionrec.recipe import Recipe
 from actionrec.sampling.timing import Span, needed_steps, why_unusable
 from actionrec.sampling.views import Footage, why_misshapen
@@ -51,6 +51,16 @@ class InputTables:
 
     def read(self, tables: Iterable[Table]) -> None:
         self.indexes |= {table: table.read_index() for table in set(tables)}
+
+    def past_limits(self, clips: Iterable[Clip], sources: Mapping[str, Source]) -> dict[str, str]:
+        """The reason for each file that is too slow, fast or long at the rate that DATA gives it."""
+        rates = {(clip.path, clip.fps) for clip in clips if clip.fps and clip.path in sources}
+        return {
+            path: reason
+            for path, fps in sorted(rates)
+            for table in self.tables.values()
+            if (reason := why_past_limits(sources[path].at_rate(fps), table.settings))
+        }
 
     def plan(self, requests: list[Request]) -> list[Piece]:
         """The steps that clips need and the store lacks. Files with the same content count once."""

@@ -66,6 +66,8 @@ class Extraction(Section):
     reads: ClassVar[tuple[SourceKind, ...]] = ("video", "images")
     gives: ClassVar[InputKind] = "features"
     first_step: ClassVar[int] = 0
+    history_slack: ClassVar[float] = 1e-6
+    """Added before a history's steps are rounded down, so that a time exactly on a step takes that step."""
     version: ClassVar[int] = 1
     """Raise this when the same settings come to give other rows."""
 

@@ -70,6 +70,7 @@ def predict_batch(
     items = {clip: Item(clip, sources[clip.path]) for clip in clips if clip.path in sources}
     answers = _remembered(f"{folder}/parts", {item.key for item in items.values()})
     waiting = [item for item in items.values() if item.key not in answers]
+    waiting.sort(key=lambda item: item.source.path)  # so that a file is opened once for its segments
     if answers:
         say(f"Reusing {plural(len(answers), 'earlier prediction')}.")
 

@@ -20,12 +20,13 @@ class Span(NamedTuple):
 def clip_steps(span: Span, spec: Input, *, length: int = END) -> range:
     """The steps within a clip, of a source that has `length`. Empty if the clip lies past the end."""
     fps = spec.extract.fps
-    start = math.ceil((span.start_seconds or 0) * fps - 1e-6)
-    stop = END if span.stop_seconds is None else math.ceil(span.stop_seconds * fps - 1e-6)
+    first = min((span.start_seconds or 0) * fps, END)
+    start = math.ceil(first - 1e-6)
+    stop = END if span.stop_seconds is None else math.ceil(min(span.stop_seconds * fps, END) - 1e-6)
     if spec.extract.gives == "flow" and stop != END:
         stop -= 1  # the last step's field leads out of the clip
     if stop <= start or start == length:  # it falls between two steps: take the one on screen
-        start = math.floor((span.start_seconds or 0) * fps + 1e-6)
+        start = math.floor(first + 1e-6)
         stop = start + 1
     return range(max(start, spec.extract.first_step), min(stop, length))
 
@@ -37,9 +38,9 @@ def history_steps(start_seconds: float, spec: Input) -> np.ndarray:
     """
     sample, fps = spec.sample, spec.extract.fps
     before = np.arange(sample.steps, 0, -1) * sample.step_seconds
-    # The published features hold exactly the frames that this order of operations gives, rounding and all.
-    slack = 0 if spec.extract.kind == "lmdb" or fps == 30 else 1e-6
-    steps = np.floor((start_seconds - before) * fps + slack).astype(np.int64)
+    steps = np.floor((min(start_seconds, END / fps) - before) * fps + spec.extract.history_slack).astype(
+        np.int64
+    )
     valid = steps[steps >= spec.extract.first_step]
     return np.maximum(steps, valid[0]) if len(valid) else valid
 

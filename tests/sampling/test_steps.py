@@ -96,3 +96,10 @@ def test_a_history_ends_a_step_before_the_action(start, rates):
     assert (np.diff(chosen) >= 0).all()
     if start > step_seconds:
         assert 0 <= start - step_seconds - chosen[-1] / fps + 2e-6 <= 1 / fps + 2e-6
+
+
+@pytest.mark.parametrize("fps", [20, 30, 60])
+def test_a_history_of_the_users_own_features_ends_exactly_a_step_before_the_action(fps):
+    each = spec("arrays", fps, mode="history", step_seconds=0.5)
+    frames = range(fps, fps + 1000)
+    assert [history_steps(frame / fps, each)[-1] for frame in frames] == [n - fps // 2 for n in frames]

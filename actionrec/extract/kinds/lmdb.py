@@ -12,6 +12,7 @@ from actionrec.extract.sources.lmdb import LmdbVideo
 class Lmdb(Extractor):
     reads = ("lmdb",)
     first_step = 1
+    history_slack = 0  # the databases hold exactly the frames that RU-LSTM's own rounding gives
 
     kind: Literal["lmdb"] = "lmdb"
     folder: str

@@ -7,17 +7,16 @@ import numpy as np
 from pydantic import Field
 
 from actionrec.errors import BadSource
-from actionrec.extract.base import Extractor, StepReader
-from actionrec.extract.kinds.arrays import resampled
-from actionrec.extract.playhead import Playhead
+from actionrec.extract.kinds.arrays import ArrayExtractor
 from actionrec.extract.sources import Source
+from actionrec.extract.sources.arrays import SkeletonFile
 from actionrec.media.skeletons import as_skeletons, read_array, read_ntu
 
 NTU_FPS = 30.0
 FILES_SAMPLED = 200
 
 
-class Skeletons(Extractor):
+class Skeletons(ArrayExtractor):
     reads = ("skeleton", "array")
     gives = "skeletons"
 
@@ -27,9 +26,8 @@ class Skeletons(Extractor):
     copy_single_person: bool = False
     """In one-person `.skeleton` files, repeat that person as the second, as STTFormer does on NTU 120."""
 
-    def reader(self, source: Source, playhead: Playhead) -> StepReader:
-        fps = source.fps or (NTU_FPS if source.kind == "skeleton" else self.fps)
-        return resampled(self._load(source), rows_per_step=fps / self.fps)
+    def source_fps(self, source: Source) -> float:
+        return source.fps or (NTU_FPS if isinstance(source, SkeletonFile) else self.fps)
 
     def fitted_to(self, sources: Collection[Source]) -> Self:
         if self.persons:
@@ -38,9 +36,9 @@ class Skeletons(Extractor):
         some = readable[:: max(1, len(readable) // FILES_SAMPLED)]
         return self.model_copy(update={"persons": 2 if any(map(_shows_two_people, some)) else 1})
 
-    def _load(self, source: Source) -> np.ndarray:
+    def load(self, source: Source) -> np.ndarray:
         assert self.persons, "counted when the recipe was fitted to DATA"
-        if source.kind != "skeleton":
+        if not isinstance(source, SkeletonFile):
             return as_skeletons(read_array(source.read()), persons=self.persons)
         array = read_ntu(source.read(), copy_single_person=self.copy_single_person)
         return np.pad(array, [(0, 0), (0, max(0, self.persons - 2)), (0, 0), (0, 0)])[:, : self.persons]
@@ -48,6 +46,6 @@ class Skeletons(Extractor):
 
 def _shows_two_people(source: Source) -> bool:
     try:
-        return bool(Skeletons(fps=NTU_FPS, persons=2)._load(source).any(axis=(0, 2, 3)).all())
+        return bool(Skeletons(fps=NTU_FPS, persons=2).load(source).any(axis=(0, 2, 3)).all())
     except (BadSource, PermissionError):  # ingest will reject it
         return False

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from actionrec.errors import BadSource
+from actionrec.extract.limits import why_rate_is_refused, why_too_long, why_too_slow
 from actionrec.extract.sources.arrays import ArrayFile, SkeletonFile
 from actionrec.extract.sources.base import Source
 from actionrec.extract.sources.images import FrameFolder
@@ -102,6 +103,17 @@ def why_unreadable(source: Source, settings: Extraction) -> str | None:
         return None
     wanted = " or ".join(SOURCES[kind].plural for kind in settings.reads)
     return f"the recipe reads {wanted}, not {source.plural}"
+
+
+def why_past_limits(source: Source, settings: Extraction) -> str | None:
+    """Judges a source with no clock at the rate that it was given, without opening it."""
+    if source.has_clock or not source.fps:
+        return None
+    return (
+        why_rate_is_refused(source.fps)
+        or why_too_slow(source.fps, table_fps=settings.fps)
+        or why_too_long(source.seconds() or 0)
+    )
 
 
 def _named_kind(path: str) -> type[Source]:
