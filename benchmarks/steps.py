@@ -20,7 +20,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.catalog import build_model
 from actionrec.models.compiling import compiling
 from actionrec.recipe import load_recipe
@@ -40,14 +40,14 @@ LR = 1e-6
 class Case(NamedTuple):
     recipe: str
     stage: str
-    task: Task
+    task: Shapes
     literal: Callable
     cpu_batch: int
     """Smaller than the paper's where that would take minutes."""
 
 
-def task(classes: int, kind: str, **shapes: tuple[int, ...]) -> Task:
-    return Task({name: InputSpec(kind, shape) for name, shape in shapes.items()}, classes)
+def task(classes: int, kind: str, **shapes: tuple[int, ...]) -> Shapes:
+    return Shapes({name: InputSpec(kind, shape) for name, shape in shapes.items()}, classes)
 
 
 CASES = {

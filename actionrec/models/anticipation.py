@@ -16,7 +16,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError, unknown_name
-from actionrec.models.base import ActionModel, Inputs, Stage, Task
+from actionrec.models.base import ActionModel, Inputs, Shapes, Stage
 from actionrec.models.foreign_weights import load_matching, renamed
 from actionrec.models.positions import sinusoids
 from actionrec.models.sequences import unsuitable_inputs
@@ -174,7 +174,7 @@ class Anticipation(ActionModel):
     def is_causal(cls, options: AnticipationOptions) -> bool:
         return options.attention_mask == "causal" or not options.encoder
 
-    def __init__(self, options: AnticipationOptions, task: Task) -> None:
+    def __init__(self, options: AnticipationOptions, task: Shapes) -> None:
         super().__init__(options, task)
         self.options = options
         _check(options, task)
@@ -250,11 +250,11 @@ def _saved_order(names: list[str], saved: int) -> list[int]:
     )
 
 
-def _late_weights(options: AnticipationOptions, task: Task) -> list[float]:
+def _late_weights(options: AnticipationOptions, task: Shapes) -> list[float]:
     return [options.late_weights.get(name, 1.0) for name in task.inputs]
 
 
-def _check(options: AnticipationOptions, task: Task) -> None:
+def _check(options: AnticipationOptions, task: Shapes) -> None:
     specs = task.inputs.values()
     if {(spec.kind, len(spec.shape)) for spec in specs} != {("features", 2)}:
         raise unsuitable_inputs("Anticipation", task, expected="inputs of features (steps, size)")

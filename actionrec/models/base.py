@@ -33,12 +33,16 @@ class InputSpec:
 
 
 @dataclass(frozen=True)
-class Task:
-    """What the data and the recipe fix about a model."""
+class Shapes:
+    """What the data and the recipe fix about a model. A model and its card hold them as `task`."""
 
     inputs: dict[str, InputSpec]
     classes: int
     verbs: int = 0
+
+
+Task = Shapes
+"""Registered models carry their user's file, which may import the shapes by this name."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class ActionModel(nn.Module):
         """Whether each of an anticipation model's predictions sees only the steps before it."""
         return True
 
-    def __init__(self, options: Section, task: Task) -> None:
+    def __init__(self, options: Section, task: Shapes) -> None:
         super().__init__()
         self.task = task
 
@@ -146,8 +150,3 @@ class ActionModel(nn.Module):
         raise ActionrecError(
             f"{type(self).__name__} has no attention to draw. `explain` works on LSTA and 3D ResNet models."
         )
-
-
-def probabilities(logits: Tensor) -> Tensor:
-    """A model's output as float32 (B, horizons, K). Recognition has one horizon."""
-    return logits.float().softmax(dim=-1).reshape(len(logits), -1, logits.shape[-1])

@@ -1,7 +1,7 @@
 """The dictionary of models."""
 
 from actionrec.errors import ActionrecError, unknown_name
-from actionrec.models.base import ActionModel, Task
+from actionrec.models.base import ActionModel, Shapes
 from actionrec.recipe.loading import validate
 from actionrec.recipe.schema import ModelSettings
 from actionrec.recipe.section import Section
@@ -29,6 +29,6 @@ def model_options(settings: ModelSettings) -> Section:
     return validate(model_class(settings).Options, settings.switches, at="model")
 
 
-def build_model(settings: ModelSettings, task: Task) -> ActionModel:
+def build_model(settings: ModelSettings, task: Shapes) -> ActionModel:
     """The model with random weights."""
     return model_class(settings)(model_options(settings), task)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
-from actionrec.models.base import ActionModel, Inputs, Task
+from actionrec.models.base import ActionModel, Inputs, Shapes
 from actionrec.models.convlstm_cell import differential_recurrence
 from actionrec.models.sequences import (
     convolve_steps,
@@ -70,7 +70,7 @@ class ConvLSTM(ActionModel):
     Options = ConvLSTMOptions
     replayable = True
 
-    def __init__(self, options: ConvLSTMOptions, task: Task) -> None:
+    def __init__(self, options: ConvLSTMOptions, task: Shapes) -> None:
         super().__init__(options, task)
         _check(options, task)
         self.options = options
@@ -102,7 +102,7 @@ def _halve_sides(images: Tensor) -> Tensor:
     return F.max_pool2d(images, 2, ceil_mode=True)
 
 
-def _check(options: ConvLSTMOptions, task: Task) -> None:
+def _check(options: ConvLSTMOptions, task: Shapes) -> None:
     specs = list(task.inputs.values())
     if len(specs) != 1 or specs[0].kind not in ("frames", "flow"):
         raise unsuitable_inputs("ConvLSTM", task, expected="one input, of frames or flow")

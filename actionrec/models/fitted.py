@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from actionrec.models.base import ActionModel, Inputs, Stage, Task
+from actionrec.models.base import ActionModel, Inputs, Shapes, Stage
 from actionrec.recipe import Recipe
 from actionrec.recipe.section import Section
 
@@ -97,7 +97,7 @@ class FittedModel(ActionModel):
     in `fit`. Loading weights gives each tensor the shape that was saved.
     """
 
-    def __init__(self, options: Section, task: Task) -> None:
+    def __init__(self, options: Section, task: Shapes) -> None:
         super().__init__(options, task)
         self.register_load_state_dict_pre_hook(_take_shapes)
 

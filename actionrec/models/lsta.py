@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
 from actionrec.models.backbones import backbone_normalisation, create_backbone, spread_first_kernel
-from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Stage, Task
+from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Shapes, Stage
 from actionrec.models.compiling import compilable
 from actionrec.models.lsta_cell import AttentionRecurrence, MemoryCell, spatial_softmax
 from actionrec.models.sequences import as_images, convolve_steps, unsuitable_inputs
@@ -128,7 +128,7 @@ class RgbStream(Stream):
 class FlowStream(Stream):
     """The dictionary is the verb classifier or, for data without verbs, the ImageNet classifier."""
 
-    def __init__(self, options: LSTAOptions, task: Task, channels: int) -> None:
+    def __init__(self, options: LSTAOptions, task: Shapes, channels: int) -> None:
         super().__init__(options.backbone, in_chans=channels, num_classes=task.verbs or None)
         self.head = _head(self.width, task.classes, FLOW_DROPOUT)
 
@@ -184,7 +184,7 @@ class LSTA(ActionModel):
     def normalisation(cls, options: LSTAOptions) -> Normalisation | None:
         return backbone_normalisation(options.backbone) if options.pretrained else None
 
-    def __init__(self, options: LSTAOptions, task: Task) -> None:
+    def __init__(self, options: LSTAOptions, task: Shapes) -> None:
         super().__init__(options, task)
         self.options = options
         self.rgb_input, self.flow_input = _find_streams(task, options)
@@ -281,7 +281,7 @@ def _attend(features: Tensor) -> Tensor:
     return features[:, :, :-1] * spatial_softmax(features[:, :, -1:])
 
 
-def _find_streams(task: Task, options: LSTAOptions) -> tuple[str, str]:
+def _find_streams(task: Shapes, options: LSTAOptions) -> tuple[str, str]:
     """The names of the RGB and flow inputs, empty where there is none."""
     refusal = partial(unsuitable_inputs, "LSTA", task)
     names = {spec.kind: name for name, spec in task.inputs.items()}

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
 from actionrec.models.backbones import backbone_normalisation, create_backbone
-from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Stage, Task
+from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Shapes, Stage
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
 from actionrec.models.compiling import compilable
 from actionrec.models.resnet3d_blocks import Block, Conv3d, FewAtATime, MaxPool3d, amplify_norm, amplify_stage
@@ -85,7 +85,7 @@ class ResNet3D(ActionModel):
     def normalisation(cls, options: ResNet3DOptions) -> Normalisation | None:
         return backbone_normalisation(options.inflated) if options.pretrained else None
 
-    def __init__(self, options: ResNet3DOptions, task: Task) -> None:
+    def __init__(self, options: ResNet3DOptions, task: Shapes) -> None:
         super().__init__(options, task)
         if [(spec.kind, spec.shape[1]) for spec in task.inputs.values()] != [("frames", 3)]:
             raise unsuitable_inputs("The 3D ResNet", task, expected="one input, of colour frames")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
-from actionrec.models.base import Task
+from actionrec.models.base import Shapes
 
 
 def run_lstm(lstm: nn.LSTM, steps: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def recurrent_kernel(conv: nn.Conv2d, like: Tensor) -> Tensor:
     return conv.weight.to(like.dtype).contiguous(memory_format=torch.channels_last)
 
 
-def unsuitable_inputs(model: str, task: Task, *, expected: str) -> ActionrecError:
+def unsuitable_inputs(model: str, task: Shapes, *, expected: str) -> ActionrecError:
     given = ", ".join(f"{name} ({spec.kind}, shape {spec.shape})" for name, spec in task.inputs.items())
     return ActionrecError(
         f"{model} needs {expected}, but the recipe gives {given or 'no inputs'}. Change the recipe's inputs."

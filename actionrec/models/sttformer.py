@@ -15,7 +15,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
-from actionrec.models.base import ActionModel, Inputs, Stage, Task
+from actionrec.models.base import ActionModel, Inputs, Shapes, Stage
 from actionrec.models.bones import LayoutName, find_parents
 from actionrec.models.compiling import compilable
 from actionrec.models.foreign_weights import load_matching, renamed
@@ -228,7 +228,7 @@ class STTFormer(ActionModel):
     replayable = True
     parents: Tensor
 
-    def __init__(self, options: STTFormerOptions, task: Task) -> None:
+    def __init__(self, options: STTFormerOptions, task: Shapes) -> None:
         super().__init__(options, task)
         self.options = options
         _check(options, task)
@@ -270,7 +270,7 @@ class STTFormer(ActionModel):
             load_matching(stream, weights, head="classifier", advice=advice)
 
 
-def _check(options: STTFormerOptions, task: Task) -> None:
+def _check(options: STTFormerOptions, task: Shapes) -> None:
     shapes = [spec.shape for spec in task.inputs.values() if spec.kind == "skeletons"]
     if len(task.inputs) != 1 or not shapes or shapes[0][3:] not in ((2,), (3,)):
         expected = "one input, of skeletons (frames, persons, joints, 2 or 3 coordinates)"

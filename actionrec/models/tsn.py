@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
 from actionrec.models.backbones import backbone_normalisation, create_encoder
-from actionrec.models.base import ActionModel, Inputs, InputSpec, Normalisation, Stage, Task
+from actionrec.models.base import ActionModel, Inputs, InputSpec, Normalisation, Shapes, Stage
 from actionrec.recipe.section import Section
 
 CACHED_PIXELS = 8 * 224 * 224
@@ -75,7 +75,7 @@ class TSN(ActionModel):
     def normalisation(cls, options: TSNOptions) -> Normalisation | None:
         return backbone_normalisation(options.backbone) if options.pretrained else None
 
-    def __init__(self, options: TSNOptions, task: Task) -> None:
+    def __init__(self, options: TSNOptions, task: Shapes) -> None:
         super().__init__(options, task)
         self.options = options
         self._streams = {

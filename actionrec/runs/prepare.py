@@ -15,7 +15,7 @@ from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 from actionrec.inference.bundle import WEIGHTS, Card, read_card, read_lineage
 from actionrec.ingestion.fill import Ingested, describe_ingest, fill_store
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.weights import read_checkpoint, serialise
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Features
@@ -110,7 +110,7 @@ def with_splits(
 
     shapes = {name: shape_of(train.footage[0], name, spec) for name, spec in recipe.used_inputs.items()}
     inputs = {name: InputSpec(spec.extract.gives, shapes[name]) for name, spec in recipe.used_inputs.items()}
-    task = Task(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
+    task = Shapes(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
     rates = [clip.fps for clip in train.dataset.clips if ingested.known[clip.path].seconds is None]
     card = Card(
         recipe=recipe,

@@ -13,7 +13,7 @@ import torch
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.evaluation.metrics import Predictions
 from actionrec.fs import files
-from actionrec.models.base import ActionModel, Task
+from actionrec.models.base import ActionModel, Shapes
 from actionrec.models.catalog import build_model
 from actionrec.models.fitted import Findings, FittedModel
 from actionrec.models.precision import choose_bf16_attention
@@ -35,7 +35,7 @@ READ_BYTES = 16 << 20
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
-    task: Task
+    task: Shapes
     folder: str
     scored: dict[str, Samples]
     """The splits to score at the end, by name."""
@@ -90,7 +90,7 @@ def run_job(job: Job, report: Report) -> ActionModel:
     return model
 
 
-def check_stages(recipe: Recipe, task: Task, *, clips: int) -> dict[str, int]:
+def check_stages(recipe: Recipe, task: Shapes, *, clips: int) -> dict[str, int]:
     """Refuse settings that the model cannot use. Returns the epochs of each stage that will run."""
     with torch.device("meta"):
         model = build_model(recipe.model, task)

@@ -4,7 +4,7 @@ from safetensors.torch import load_file
 
 from actionrec.errors import ActionrecError
 from actionrec.models.anticipation import Anticipation
-from actionrec.models.base import Task
+from actionrec.models.base import Shapes
 from tests.support.literal_anticipation import literal_anticipation
 from tests.support.sequence_model_cases import (
     CASES,
@@ -136,7 +136,7 @@ def test_stages(fusion, last):
         ({"fusion": "late", "late_weights": {"rgb": 0}}, feature_task(5, rgb=8), "all 0"),
         ({}, feature_task(5, fusion=8), "cannot be named 'fusion'"),
         ({}, skeleton_task(5, 6, 2, 17, 3), "needs inputs of features"),
-        ({}, Task(CASE["task"].inputs | feature_task(5, extra=8).inputs, 5), r"\[6, 14\] steps"),
+        ({}, Shapes(CASE["task"].inputs | feature_task(5, extra=8).inputs, 5), r"\[6, 14\] steps"),
     ],
 )
 def test_refusals(changes, task, message):

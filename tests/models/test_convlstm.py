@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from actionrec.errors import ActionrecError
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.convlstm import ConvLSTM
 from tests.support.literal_convlstm import literal_convlstm
 from tests.support.video_model_cases import (
@@ -17,7 +17,7 @@ from tests.support.video_model_cases import (
 
 
 def one_input(kind, *shape):
-    return Task({"clip": InputSpec(kind, shape)}, classes=6)
+    return Shapes({"clip": InputSpec(kind, shape)}, classes=6)
 
 
 def assert_matches_literal(model):

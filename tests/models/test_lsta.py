@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
 from actionrec.models import lsta
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.lsta import LSTA
 from actionrec.models.lsta_cell import AttentionRecurrence, MemoryCell, spatial_softmax
 from tests.support.literal_lsta import literal_attention, literal_backbone, literal_lsta
@@ -121,7 +121,7 @@ def test_without_either_pooling_it_is_a_plain_convlstm(side):
 
 def test_parameter_counts():
     with torch.device("meta"):
-        model = LSTA(LSTA.Options(), Task({"rgb": InputSpec("frames", (25, 3, 224, 224))}, classes=61))
+        model = LSTA(LSTA.Options(), Shapes({"rgb": InputSpec("frames", (25, 3, 224, 224))}, classes=61))
     assert (count(model.rgb.net.parameters()), count(model.parameters())) == (21_797_672, 40_807_857)
     trained = [sum(map(count, stage.groups.values())) for stage in model.stages().values()]
     # The authors' counts include the coupling and the ImageNet bias, which never get a gradient.

@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 
 from actionrec.errors import ActionrecError
 from actionrec.models import resnet3d
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.resnet3d import ResNet3D
 from actionrec.models.resnet3d_blocks import Conv3d, FewAtATime
 from tests.support.literal_resnet3d import literal_resnet3d
@@ -23,7 +23,7 @@ HARA = {"stem_kernel": 7, "time_steps": 1, "cbam": "none", "temporal_head": "non
 
 
 def frames(*shape, classes=4):
-    return Task({"rgb": InputSpec("frames", shape)}, classes=classes)
+    return Shapes({"rgb": InputSpec("frames", shape)}, classes=classes)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 
 from actionrec.inference.bundle import WEIGHTS, Card
 from actionrec.inference.model import Model
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.catalog import build_model
 from actionrec.recipe import Recipe
 
@@ -34,7 +34,7 @@ def untrained(folder, inputs, model, shapes, *, labels="abc", clip_seconds=2.0):
     """`inputs` and `model` are those parts of a recipe, and `shapes` has each input's training shape."""
     recipe = Recipe.model_validate({"name": "untrained", "inputs": inputs, "model": model})
     specs = {name: InputSpec(recipe.inputs[name].extract.gives, shape) for name, shape in shapes.items()}
-    task = Task(specs, len(labels))
+    task = Shapes(specs, len(labels))
     card = Card(recipe=recipe, task=task, labels=list(labels), clip_seconds=clip_seconds, source_fps=None)
     torch.manual_seed(0)
     network = build_model(recipe.model, task)

@@ -7,7 +7,7 @@ import simplejpeg
 
 from actionrec.datasets import Clip, Dataset
 from actionrec.media.flow_codec import encode_flow
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.recipe import Recipe, load_recipe
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import Footage
@@ -19,7 +19,9 @@ from tests.support import sequence_model_cases, video_model_cases
 
 TSN = {
     "options": {"backbone": "test_resnet", "pretrained": False},
-    "task": Task({"rgb": InputSpec("frames", (2, 3, 32, 32)), "flow": InputSpec("flow", (2, 4, 32, 32))}, 4),
+    "task": Shapes(
+        {"rgb": InputSpec("frames", (2, 3, 32, 32)), "flow": InputSpec("flow", (2, 4, 32, 32))}, 4
+    ),
     "switches": {
         "backbone": ["test_efficientnet"],
         "flow_backbone": ["test_efficientnet"],

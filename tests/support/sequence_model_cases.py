@@ -5,15 +5,15 @@ import math
 
 import torch
 
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 
 
 def feature_task(classes, *, steps=14, **sizes):
-    return Task({name: InputSpec("features", (steps, size)) for name, size in sizes.items()}, classes)
+    return Shapes({name: InputSpec("features", (steps, size)) for name, size in sizes.items()}, classes)
 
 
 def skeleton_task(classes, *shape):
-    return Task({"skeletons": InputSpec("skeletons", shape)}, classes)
+    return Shapes({"skeletons": InputSpec("skeletons", shape)}, classes)
 
 
 CASES: dict[str, dict] = {

@@ -3,13 +3,13 @@
 import torch
 from torch import nn
 
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 
 CASES = {
     "lsta": {
         "options": {"backbone": "test_resnet", "pretrained": False, "memory": 8, "pool_size": 5},
         # 64 pixels leave a 2×2 map: over a single position, attention could change nothing.
-        "task": Task(
+        "task": Shapes(
             {"rgb": InputSpec("frames", (3, 3, 64, 64)), "flow": InputSpec("flow", (2, 10, 64, 64))},
             classes=4,
             verbs=3,
@@ -24,7 +24,7 @@ CASES = {
     },
     "resnet3d": {
         "options": {"width": 4, "lstm_width": 6, "pretrained": False},
-        "task": Task({"rgb": InputSpec("frames", (16, 3, 32, 32))}, classes=4),
+        "task": Shapes({"rgb": InputSpec("frames", (16, 3, 32, 32))}, classes=4),
         "switches": {
             "depth": [34, 50, 101],
             "width": [6],
@@ -40,7 +40,7 @@ CASES = {
     "convlstm": {
         # Untrained batch norms let the signal fade, so a deeper stack would score every clip alike.
         "options": {"groups": [[[4, 3]], [[3, 1]], [[4, 3]]], "width": 1.0, "lstm_width": 6},
-        "task": Task({"grey": InputSpec("frames", (5, 1, 17, 14))}, classes=4),
+        "task": Shapes({"grey": InputSpec("frames", (5, 1, 17, 14))}, classes=4),
         "switches": {"order": [1, 0], "temporal_pool_at": [1, 2, 3], "width": [1.5]},
     },
 }

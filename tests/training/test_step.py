@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from actionrec.models.base import ActionModel, InputSpec, Task
+from actionrec.models.base import ActionModel, InputSpec, Shapes
 from actionrec.recipe import load_recipe
 from actionrec.recipe.section import Section
 from actionrec.recipe.training import StageSettings, Training
@@ -16,7 +16,7 @@ from actionrec.training.step import Step
 class Own(ActionModel):
     def __init__(self):
         torch.manual_seed(0)
-        super().__init__(Section(), Task({"x": InputSpec("features", (3,))}, classes=2))
+        super().__init__(Section(), Shapes({"x": InputSpec("features", (3,))}, classes=2))
         self.frozen = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)).requires_grad_(False)
         self.norm = nn.BatchNorm1d(3, affine=False)
         self.first, self.second = nn.Parameter(torch.ones(3, 2)), nn.Parameter(torch.ones(3, 2))
