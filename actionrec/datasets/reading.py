@@ -5,9 +5,9 @@ from dataclasses import replace
 from actionrec.datasets.background import add_background
 from actionrec.datasets.clips import Clip, Dataset
 from actionrec.datasets.folders import read_folders
+from actionrec.datasets.label_files.spreadsheet import read_csv
 from actionrec.datasets.public import LAYOUTS, recognise
 from actionrec.datasets.recordings import divide_recordings, set_aside_unannotated, widen_points
-from actionrec.datasets.spreadsheet import read_csv
 from actionrec.datasets.text import examples
 from actionrec.datasets.tree import Tree, media_suffixes
 from actionrec.errors import ActionrecError, unknown_name
