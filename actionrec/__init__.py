@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # for editors
     from actionrec.api.explain import explain as explain
     from actionrec.api.ingest import ingest as ingest
     from actionrec.api.inspect import inspect as inspect
+    from actionrec.api.labels import labels as labels
     from actionrec.api.predict import load as load
     from actionrec.api.predict import predict as predict
     from actionrec.api.promote import promote as promote
@@ -28,6 +29,7 @@ if TYPE_CHECKING:  # for editors
 
 _HOMES = {
     "demo": "api.demo",
+    "labels": "api.labels",
     "ingest": "api.ingest",
     "train": "api.train",
     "tune": "api.tune",

@@ -6,13 +6,16 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 from actionrec.console import plural, say
-from actionrec.datasets import Clip, list_inputs
+from actionrec.datasets import BACKGROUND, Clip, list_inputs
+from actionrec.datasets.label_files.base import Export
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.fs import files
 from actionrec.inference.model import Model
 from actionrec.inference.reader import check_rate, check_times
 from actionrec.inference.segments import TimelineOptions
+from actionrec.outputs.annotations import LABEL_WRITERS, LabelOutput, recordings_of
 from actionrec.outputs.writers import MOST_DRAWN, WRITERS, Answer, checked_output
+from actionrec.recipe.data import DataSettings
 from actionrec.recipe.loading import validate
 from actionrec.recipe.schema import IngestSettings
 from actionrec.sampling.timing import Span
@@ -37,6 +40,7 @@ def predict(
     threshold: float | None = None,
     fps: float | None = None,
     output: Location | Sequence[Location] = (),
+    annotation_fps: float | None = None,
     engine: str = "auto",
     workspace: Location | None = None,
 ) -> list[Answer]:
@@ -44,15 +48,24 @@ def predict(
 
     Several files, a folder or a CSV make a batch: it is resumable, goes into a Parquet table, and answers an
     unusable input with its `reason`. A single file raises instead, and writes only the `output` asked for.
+
+    A timeline's `output` may also be a `.eaf`, `.boris`, `.labelstudio.json`, `.summary.csv` or `.mp4`.
+    `annotation_fps` is the rate at which Label Studio counts frames; by default, the one used in training.
     """
     options = _timeline_options(TimelineOptions(window, stride, smooth, threshold), wanted=timeline, at=at)
     check_times(Span(), at=at)
     check_rate(fps)
     settings = validate(IngestSettings, {"engine": engine}, at="ingest")
+    validate(DataSettings, {"annotation_fps": annotation_fps}, at="data")
     paths = [files.absolute(path) for path in _listed(inputs)]
-    listed = [clip for path in paths for clip in _inputs_at(path, at=at)]
+    listed = [clip for path in paths for clip in _inputs_at(path, at=at, annotation_fps=annotation_fps)]
     clips = [replace(clip, fps=clip.fps or fps) for clip in listed]
-    outputs = dict(checked_output(each, WRITERS, inputs=paths) for each in _listed(output))
+    outputs = dict(
+        checked_output(each, {**WRITERS, **LABEL_WRITERS}, inputs=paths) for each in _listed(output)
+    )
+    of_timelines = {uri: outputs.pop(uri) for uri, suffix in list(outputs.items()) if suffix not in WRITERS}
+    if of_timelines and not timeline:
+        raise ActionrecError(f"A {min(of_timelines.values())} file holds timelines, and needs --timeline.")
     if ".png" in outputs.values() and (not timeline or len(clips) > MOST_DRAWN):
         raise ActionrecError(
             f"A .png shows the timelines of up to {MOST_DRAWN} inputs, and needs --timeline."
@@ -63,6 +76,9 @@ def predict(
     with Workspace(workspace, create=False) as space:
         is_single = len(paths) == 1 and listed == [Clip(paths[0], "")]
         loaded = Model(space.find_model(model)[1], isolate=not is_single)
+        rates = {clip.path: clip.fps or loaded.card.source_fps for clip in clips}
+        annotation_fps = annotation_fps or loaded.recipe.data.annotation_fps
+        exports = [LabelOutput(*each, rates, annotation_fps=annotation_fps) for each in of_timelines.items()]
         if is_single:
             with naming(paths[0]):
                 if options:
@@ -78,6 +94,9 @@ def predict(
     for uri, suffix in outputs.items():
         files.write_bytes(uri, WRITERS[suffix](answers))
         say(f"Wrote {uri}")
+    classes = [label for label in loaded.labels if label != BACKGROUND]
+    for each in exports:
+        each.write(Export(recordings_of(answers), classes, rates, predicted=True))
     return answers
 
 
@@ -90,8 +109,8 @@ def naming(path: str) -> Iterator[None]:
         raise ActionrecError(f"Cannot use {path}: {error}") from error
 
 
-def _inputs_at(path: str, *, at: float | None) -> list[Clip]:
-    found = list_inputs(path)
+def _inputs_at(path: str, *, at: float | None, annotation_fps: float | None) -> list[Clip]:
+    found = list_inputs(path, annotation_fps=annotation_fps)
     for clip in found.clips:
         check_times(Span(clip.start_seconds, clip.stop_seconds), at=at)
     for note in found.notes:

@@ -7,6 +7,7 @@ import sys
 from actionrec.cli import (
     evaluating,  # noqa: F401  (each adds its commands)
     inspecting,  # noqa: F401  (each adds its commands)
+    labelling,  # noqa: F401  (each adds its commands)
     predicting,  # noqa: F401  (each adds its commands)
     promoting,  # noqa: F401  (each adds its commands)
     training,  # noqa: F401  (each adds its commands)

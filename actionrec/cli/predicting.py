@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import actionrec
+from actionrec.cli.labelling import WRITTEN
 from actionrec.cli.shared import (
     Json,
     ModelName,
@@ -46,8 +47,14 @@ def predict(
     output: Annotated[
         list[str] | None,
         typer.Option(
-            "--output", "-o", help="Write a .csv, .json, .jsonl, .parquet or .png. May be repeated."
+            "--output",
+            "-o",
+            help=f"Write a .csv, .json, .jsonl or .parquet; of timelines also a .png, {WRITTEN}. "
+            "May be repeated.",
         ),
+    ] = None,
+    annotation_fps: Annotated[
+        float | None, typer.Option(help="The rate at which Label Studio counts frames. [default: as trained]")
     ] = None,
     engine: Annotated[Literal["auto", "ray", "local"], typer.Option(help="Where a batch runs.")] = "auto",
     workspace: WorkspaceOption = None,
@@ -60,6 +67,7 @@ def predict(
         "stride": stride,
         "smooth": smooth,
         "threshold": threshold,
+        "annotation_fps": annotation_fps,
     }
     with quietly(workspace):
         answers = actionrec.predict(

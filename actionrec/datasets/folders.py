@@ -57,7 +57,11 @@ def read_folders(tree: Tree) -> Dataset:
             label, group = files.as_text(source.folders[depth]), implied_group(files.as_text(source.stem))
             clips.append(Clip(source.uri, label, group, split))
     skipped = tree.unused({clip.path for clip in clips})
-    lists = [path for path in skipped if path.lower().endswith(".csv") and "/" not in path]
+    lists = [
+        path
+        for path in skipped
+        if path.lower().endswith((".csv", ".tsv", ".xlsx", ".boris", ".json")) and "/" not in path
+    ]
     hint = f" To use the labels in {lists[0]}, name that file instead of its folder." if lists else ""
     if not clips:
         raise ActionrecError(

@@ -5,7 +5,8 @@ from dataclasses import replace
 from actionrec.datasets.background import add_background
 from actionrec.datasets.clips import Clip, Dataset
 from actionrec.datasets.folders import read_folders
-from actionrec.datasets.label_files.spreadsheet import read_csv
+from actionrec.datasets.label_files import LABEL_FORMATS
+from actionrec.datasets.label_files.reading import formats_for, read_label_file, read_label_folder
 from actionrec.datasets.public import LAYOUTS, recognise
 from actionrec.datasets.recordings import divide_recordings, set_aside_unannotated, widen_points
 from actionrec.datasets.text import examples
@@ -14,7 +15,7 @@ from actionrec.errors import ActionrecError, unknown_name
 from actionrec.fs import files
 from actionrec.recipe.data import DataSettings
 
-FORMATS = ("auto", "csv", "folders", *LAYOUTS)
+FORMATS = ("auto", *LABEL_FORMATS, "folders", *LAYOUTS)
 
 
 def _is_file(uri: str) -> bool:
@@ -30,49 +31,61 @@ def _read(uri: str, settings: DataSettings) -> Dataset:
     name = settings.format
     if name not in FORMATS:
         raise ActionrecError(unknown_name("data.format", name, FORMATS))
-    is_file = _is_file(uri)
-    if name != "auto" and is_file != (name == "csv"):
-        expected, found = ("folder", "file") if is_file else ("file", "folder")
-        raise ActionrecError(
-            f"data.format={name} reads a {expected}, but {uri} is a {found}. "
-            f"Name the {expected}, or set data.format=auto."
-        )
-    if is_file and uri.lower().endswith(tuple(set.union(*media_suffixes()))):
-        raise ActionrecError(
-            f"{uri} is a single clip, but DATA is a folder of class folders, or a CSV with path and label. "
-            "To score one clip, use `actionrec predict`."
-        )
-    if is_file:
-        return read_csv(uri)
+    if _is_file(uri):
+        if name not in ("auto", *LABEL_FORMATS):
+            raise ActionrecError(
+                f"data.format={name} reads a folder, but {uri} is a file. "
+                "Name the folder, or set data.format=auto."
+            )
+        if not formats_for(uri) and uri.lower().endswith(tuple(set.union(*media_suffixes()))):
+            raise ActionrecError(
+                f"{uri} is a single clip, but DATA is a folder of class folders, or a file of labels, such "
+                "as a CSV with path and label. To score one clip, use `actionrec predict`."
+            )
+        return read_label_file(uri, settings)
     tree = Tree(uri)
-    name = (recognise(tree) or "folders") if name == "auto" else name
-    if name == "folders":
-        return read_folders(tree)
+    name = (recognise(tree) or name) if name == "auto" else name
+    if name not in LAYOUTS:
+        return (None if name == "folders" else read_label_folder(tree, settings)) or read_folders(tree)
     dataset = LAYOUTS[name](tree, settings)
     if settings.format == "auto":
         dataset.notes.insert(0, f"Read as {name}. Set data.format=folders to read class folders instead.")
     return dataset
 
 
-def read_dataset(data: str, settings: DataSettings) -> Dataset:
-    """Read a CSV, class folders or a public data set. Clips have only the splits that `data` names."""
+def read_labels(data: str, settings: DataSettings) -> Dataset:
+    """The rows of label files, class folders or a public data set, with the times that `data` gives them."""
     uri = files.absolute(data)
     dataset = replace(_read(uri, settings), location=uri)
     if not dataset.official and (settings.split or settings.scenario):
         dataset.notes.append(
             "data.split and data.scenario have no effect here: they are for public data sets."
         )
+    return dataset
+
+
+def read_dataset(data: str, settings: DataSettings) -> Dataset:
+    """The clips to learn from or to score. They have only the splits that `data` names."""
+    dataset = read_labels(data, settings)
+    if not dataset.official:  # two subjects or tiers may give the same row
+        dataset = replace(dataset, clips=list(dict.fromkeys(dataset.clips)))
     dataset = divide_recordings(widen_points(set_aside_unannotated(dataset)))
+    if not dataset.clips:
+        raise ActionrecError(f"Every row of {dataset.location} is marked as not annotated. Label some.")
     return add_background(dataset) if settings.background else dataset
 
 
-def list_inputs(path: str) -> Dataset:
-    """What to predict on: a file, a folder of frames, everything under a folder, or the rows of a CSV."""
+def list_inputs(path: str, *, annotation_fps: float | None = None) -> Dataset:
+    """What to predict on: a file, a folder of frames, everything under a folder, or a label file's rows."""
     uri = files.absolute(path)
     if _is_file(uri):
-        if not uri.lower().endswith((".csv", ".tsv")):
+        if not formats_for(uri):
             return Dataset([Clip(uri, "")], [])
-        return widen_points(read_csv(uri, labelled=False))
+        listed = widen_points(
+            read_label_file(uri, DataSettings(annotation_fps=annotation_fps), labelled=False)
+        )
+        clips = dict.fromkeys(replace(clip, label="", split=None) for clip in listed.clips)
+        return Dataset(list(clips), [], notes=listed.notes)
     tree = Tree(uri)
     skipped = tree.unused({source.uri for source in tree.sources})
     if not tree.sources:

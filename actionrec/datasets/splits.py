@@ -66,6 +66,10 @@ def assign_splits(
     clips = dataset.clips
     if not clips:
         raise ActionrecError("There are no usable clips to train on.")
+    if {clip.split for clip in clips} == {"val", "test"}:  # as in THUMOS14
+        clips = [replace(clip, split="train") if clip.split == "val" else clip for clip in clips]
+        note = "DATA names no training clips, so its validation clips are trained on."
+        dataset = replace(dataset, clips=clips, notes=[*dataset.notes, note])
     names = footage(clips, contents)
     components = find_units(clips, names)
     leaks = find_leaks(clips, names, components)

@@ -1,7 +1,5 @@
 """Predictions as files: JSON lines, CSV, Parquet and pictures."""
 
-import csv
-import io
 import json
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from actionrec.datasets.label_files.tables import csv_bytes
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.workspace import Location, why_unwritable
@@ -31,7 +30,6 @@ SCHEMA = pa.schema(
     ]
 )
 _CSV_COLUMNS = ("path", *_SEGMENT.names, "reason")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def checked_output(
@@ -39,8 +37,8 @@ def checked_output(
 ) -> tuple[str, str]:
     """The output's URI and suffix. Called before the work, so that a mistake costs nothing."""
     uri = files.absolute(output)
-    suffix = posixpath.splitext(uri)[1].lower()
-    if suffix not in suffixes or files.is_folder(uri):
+    suffix = max((each for each in suffixes if uri.lower().endswith(each)), key=len, default=None)
+    if not suffix or files.is_folder(uri):
         raise ActionrecError(f"The output must be a file ending in {', '.join(suffixes)}, but got {output}.")
     if uri in inputs:
         raise ActionrecError(f"The output {output} would overwrite an input. Choose another name.")
@@ -61,15 +59,13 @@ def to_json_lines(answers: Sequence[Answer]) -> bytes:
 
 def to_csv(answers: Sequence[Answer]) -> bytes:
     """A row for each input, or for each segment of a timeline."""
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_CSV_COLUMNS)
+    table: list[Sequence[object]] = [_CSV_COLUMNS]
     for answer in answers:
         # An input with no segments keeps a row, without a label.
         parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
         rows = (_as_row(answer) | part for part in parts)
-        writer.writerows([_without_formula(row.get(column)) for column in _CSV_COLUMNS] for row in rows)
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
+        table += [[row.get(column) for column in _CSV_COLUMNS] for row in rows]
+    return csv_bytes(table)
 
 
 def to_picture(answers: Sequence[Answer]) -> bytes:
@@ -81,11 +77,6 @@ def to_picture(answers: Sequence[Answer]) -> bytes:
 def _as_row(answer: Answer) -> Answer:
     texts = {name: files.as_text(answer[name]) for name in ("path", "reason") if name in answer}
     return answer | texts | {"score": answer["scores"].get(answer["label"])}
-
-
-def _without_formula(value: object) -> object:
-    """A spreadsheet would run text that looks like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
 
 WRITERS: Mapping[str, Callable[[Sequence[Answer]], bytes]] = {

@@ -2,14 +2,30 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from actionrec.recipe.section import Section
+
+Names = Annotated[list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
+"""A list, or one name alone."""
+
+
+def _is_unset(value: object) -> bool:
+    """Such a field is not stored, so that a recipe that does without it keeps its fingerprint."""
+    return value is None
 
 
 class DataSettings(Section):
     format: str = "auto"
-    """The layout of DATA. `auto` reads a file as a CSV, a folder as a public layout or class folders."""
+    """The layout of DATA. `auto` tells it from the file's content, or from the files in the folder."""
+    root: str | None = Field(None, exclude_if=_is_unset)
+    """A folder under which to look for the recordings that a label file names, before looking beside it."""
+    tiers: Names | None = Field(None, exclude_if=_is_unset)
+    """Read only these tiers of ELAN files, or controls of a Label Studio export. The default is all."""
+    subjects: Names | None = Field(None, exclude_if=_is_unset)
+    """Read only these subjects of BORIS, or participants of ELAN. The default is all."""
+    annotation_fps: float | None = Field(None, gt=0, le=10_000, exclude_if=_is_unset)
+    """The rate at which a label file counts frames. Label Studio's exports need it."""
     split: str | None = None
     """Which official split of a public data set to use. The default is its first."""
     scenario: Literal["d1", "d2", "d3", "d4"] | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from actionrec.console import plural, say
 from actionrec.datasets import Dataset, divide_recordings
+from actionrec.datasets.label_files import LABEL_FORMATS
 from actionrec.errors import ActionrecError
 from actionrec.evaluation.metrics import Predictions
 from actionrec.extract.networks import keep_weights
@@ -37,11 +38,10 @@ def scoring_recipe(card: Card, data: Location, overrides: Overrides = ()) -> Rec
             raise ActionrecError(
                 f"{key} is fixed in a trained model. Here you can set {', '.join(_CHANGEABLE)}."
             )
-    fresh: dict[str, Any] = {"train.workers": 1, "train.device": "auto", "ingest": {}, "data.format": "auto"}
-    if files.stat(files.absolute(data)):  # a CSV has no official splits to choose from
-        fresh |= {"data.split": None, "data.scenario": None}
-    else:
-        del fresh["data.format"]
+    fresh: dict[str, Any] = {"train.workers": 1, "train.device": "auto", "ingest": {}}
+    fresh |= {"data.root": None, "data.annotation_fps": None}
+    if card.recipe.data.format in LABEL_FORMATS or files.stat(files.absolute(data)):
+        fresh |= {"data.format": "auto", "data.split": None, "data.scenario": None}  # those are for folders
     return load_recipe(load_recipe(card.recipe, fresh), changes)
 
 

@@ -108,7 +108,7 @@ def test_other_folders_are_refused_with_the_expected_layout(paths, message, tmp_
 def test_the_wrong_kind_of_path_is_refused(tmp_path):
     with pytest.raises(ActionrecError, match="no file or folder"):
         read_dataset(str(tmp_path / "absent"), DataSettings())
-    with pytest.raises(ActionrecError, match="reads a file"):
+    with pytest.raises(ActionrecError, match=r"is a folder, and holds no file that data\.format=csv reads"):
         read_dataset(str(tmp_path), DataSettings(format="csv"))
 
 
