@@ -24,13 +24,18 @@ from actionrec.tasks import task_of
 
 
 class Model:
-    def __init__(self, bundle: Path, *, device: str | None = None, isolate: bool = False) -> None:
-        """With `isolate`, files are decoded in a child process, whose crash raises BadSource."""
+    def __init__(
+        self, bundle: Path, *, device: str | None = None, isolate: bool = False, extractors: str | None = None
+    ) -> None:
+        """With `isolate`, files are decoded in a child process, whose crash raises BadSource.
+
+        `extractors` is the folder of the extractors' weights, if they have not been copied into the bundle.
+        """
         self.bundle = bundle
         self.card = card = read_card(bundle)
         self.recipe, self.labels = card.recipe, card.labels
         self.task = task_of(self.recipe)
-        self.extractor = Extractor(str(bundle / EXTRACTORS), device)
+        self.extractor = Extractor(extractors or str(bundle / EXTRACTORS), device)
         self.device = self.extractor.device
         with torch.random.fork_rng(devices=[]):
             self.network = build_model(self.recipe.model, card.task)

@@ -13,10 +13,10 @@ import numpy as np
 from actionrec.console import plural, say
 from actionrec.datasets import Clip
 from actionrec.errors import ActionrecError
-from actionrec.evaluation.gate import Verdict, judge
+from actionrec.evaluation.gate import Verdict, judge, why_unproven
 from actionrec.evaluation.metrics import Predictions
 from actionrec.extract.sources import find_sources
-from actionrec.inference.bundle import read_card, read_lineage
+from actionrec.inference.bundle import Card, read_card, read_lineage
 from actionrec.ingestion.fill import Ingested, read_data
 from actionrec.recipe import load_recipe
 from actionrec.runs.evaluating import ingest_for, score, scoring_recipe, test_part
@@ -69,6 +69,10 @@ class Comparison:
         held_out = self._held_out(bundles["challenger"])
         for role, bundle in bundles.items():
             ingested[role] = self._ingest(role, bundle, held_out)
+        if "champion" in bundles:
+            _check_classes(
+                read_card(bundles["challenger"]), read_card(bundles["champion"]), ingested["challenger"]
+            )
         with self._blaming("challenger", "does not load and predict as an MLflow model"):
             _serve_once(bundles["challenger"], ingested["challenger"])
         for role, bundle in bundles.items():
@@ -116,6 +120,17 @@ class Comparison:
             raise _Refusal(f"{self._title(role)} {failure}: {error}") from error
 
 
+def _check_classes(challenger: Card, champion: Card, compared: Ingested) -> None:
+    """A published test split cannot be added to, and need not hold every rare class."""
+    dataset = compared.dataset
+    if reason := why_unproven(
+        champion.labels if champion.trained_labels is None else champion.trained_labels,
+        trained=challenger.trained_labels,
+        compared=None if dataset.official else {clip.label for clip in dataset.clips},
+    ):
+        raise _Refusal(reason)
+
+
 def _serve_once(bundle: Path, ingested: Ingested) -> None:
     """Send the smallest of the files through the model, as a server would."""
     rates = {clip.path: clip.fps for clip in ingested.dataset.clips}
@@ -130,8 +145,8 @@ def _serve_once(bundle: Path, ingested: Ingested) -> None:
         return
     rate = {"fps": float(fps)} if (fps := rates[source.path]) else {}
     (answer,) = served.predict([{"video": content} | rate])
-    if not np.isclose(total := sum(answer["scores"].values()), 1, atol=1e-2):
-        raise ActionrecError(f"its probabilities for {source.path} add up to {total:g}.")
+    if wrong := [score for score in answer["scores"].values() if not 0 <= score <= 1 + 1e-4]:
+        raise ActionrecError(f"it gives {source.path} a probability of {wrong[0]:g}.")
 
 
 def _on_the_same_clips(predictions: dict[str, Predictions]) -> dict[str, Predictions]:

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from actionrec.datasets.recordings import by_path, without
 from actionrec.errors import BadSource
 from actionrec.evaluation.metrics import Predictions
 from actionrec.evaluation.timelines import Recording, Segment, annotated_time
-from actionrec.inference.bundle import write_bundle
+from actionrec.fs import files
+from actionrec.inference.bundle import WEIGHTS, write_card
 from actionrec.inference.model import Model
 from actionrec.ingestion.fill import Ingested
 from actionrec.runs.prepare import Prepared
@@ -31,27 +33,26 @@ def makes_timelines(ingested: Ingested) -> bool:
 
 def judged(workspace: Workspace, prepared: Prepared, job: Job, split: str) -> Predictions:
     """The predictions of a job that has run, with its model's timelines if DATA calls for them."""
-    return replace(job.predictions(split), recordings=job_timelines(workspace, prepared, job, split))
+    return replace(
+        job.predictions(split), recordings=job_timelines(workspace, prepared, job, split, quiet=False)
+    )
 
 
-def job_timelines(workspace: Workspace, prepared: Prepared, job: Job, split: str) -> tuple[Recording, ...]:
+def job_timelines(
+    workspace: Workspace, prepared: Prepared, job: Job, split: str, *, quiet: bool = True
+) -> tuple[Recording, ...]:
     if not makes_timelines(prepared.ingested):
         return ()
     with tempfile.TemporaryDirectory() as folder:
-        write_bundle(
-            Path(folder),
-            prepared.card,
-            prepared.lineage,
-            weights=job.weights_uri,
-            extractors=workspace.extractors,
-        )
+        write_card(Path(folder), prepared.card)
+        Path(folder, WEIGHTS).write_bytes(files.read_bytes(job.weights_uri))
         device = "cpu" if job.recipe.train.device == "cpu" else None
-        model = Model(Path(folder), device=device, isolate=True)
-        return timelines_of(model, job.scored[split], skipped=prepared.ingested.dropped)
+        model = Model(Path(folder), device=device, isolate=True, extractors=workspace.extractors)
+        return timelines_of(model, job.scored[split], skipped=prepared.ingested.dropped, quiet=quiet)
 
 
 def timelines_of(
-    model: Model, samples: Samples, *, skipped: Iterable[tuple[Clip, str]]
+    model: Model, samples: Samples, *, skipped: Iterable[tuple[Clip, str]], quiet: bool = False
 ) -> tuple[Recording, ...]:
     """A timeline of each whole recording, to be scored on the annotated time that its clips' split has.
 
@@ -61,7 +62,7 @@ def timelines_of(
     held = {clip.path: (clip, each.rows) for clip, each in zip(dataset.clips, samples.footage, strict=True)}
     annotations = by_path([*dataset.clips, *(clip for clip, _ in skipped)])
     recordings = []
-    with progress_bar("Timelines", total=len(held)) as advance:
+    with nullcontext(lambda _: None) if quiet else progress_bar("Timelines", total=len(held)) as advance:
         for path, (clip, _) in held.items():
             truth = list(map(_segment, annotations[path]))
             try:
