@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.scale import write_copies
+from tests.support.copies import write_copies
 
 RECIPE = "tsn-rgb", {"ingest.engine": "local", "model.pretrained": False}
 

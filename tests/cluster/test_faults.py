@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import faults
+from tests.support import faults
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.media.flow import tvl1_kernels as kernels
 from actionrec.media.flow.estimator import METHODS, FlowEstimator, optical_flow
-from benchmarks.flow import end_point_error, middlebury_pairs, video_pairs, warped
+from tests.support.flow_pairs import end_point_error, middlebury_pairs, video_pairs, warped
 
 every_method = pytest.mark.parametrize("method", sorted(METHODS))
 sides = st.integers(1, 70)
