@@ -1,4 +1,4 @@
-"""The wheel, as a stranger gets it: installed elsewhere, with an empty home and no network."""
+"""The wheel as a user gets it, outside the checkout. `make test-installed` makes its environment."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray]
@@ -39,31 +40,49 @@ NAMESPACE = ["unshare", "--net", "--map-root-user"]
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
+    """A folder with a link `site` to the environment, and the variables of a user with an empty home."""
+    if not (site := os.environ.get("ACTIONREC_TEST_INSTALLED")):
+        pytest.skip("run `make test-installed`")
     folder = tmp_path_factory.mktemp("installed")
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, Path(__file__).parent.parent], check=True)
-    subprocess.run(
-        [*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")], check=True
-    )
+    (folder / "site").symlink_to(Path(site).resolve())
     (folder / "home").mkdir()
     # None of the test suite's own guards: the product must bring them.
     env = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("MLFLOW", "HF_", "RAY", "AWS"))
+        if not name.startswith(("MLFLOW", "HF_", "RAY", "AWS", "PYTHONPATH"))
     }
     env = {name: value for name, value in env.items() if name not in ("CI", "PYTEST_CURRENT_TEST")}
-    return folder, env | {"PYTHONPATH": str(folder / "site"), "HOME": str(folder / "home")}
+    return folder, env | {"HOME": str(folder / "home")}
 
 
 def test_the_wheel_finds_its_recipes(installed):
     folder, env = installed
     code = "import actionrec; print(actionrec.__file__, *actionrec.recipes())"
     module, *recipes = subprocess.check_output(
-        [sys.executable, "-c", code], cwd=folder, env=env, text=True
+        [folder / "site/bin/python", "-c", code], cwd=folder, env=env, text=True
     ).split()
-    assert Path(module).is_relative_to(folder)
+    assert Path(module).resolve().is_relative_to((folder / "site").resolve())
     assert recipes == sorted(path.stem for path in Path(__file__).parent.parent.glob("workflows/*.yaml"))
+
+
+def test_the_default_recipe_trains_and_predicts(installed, tmp_path):
+    from actionrec.synthetic.generate import write_clips
+
+    folder, env = installed
+    # It downloads a backbone, so it has the developer's own home and settings for the model hub.
+    env = env | {
+        name: value for name, value in os.environ.items() if name.startswith("HF_") or name == "HOME"
+    }
+
+    def run(*arguments):
+        command = [folder / "site/bin/actionrec", *arguments, "--json"]
+        return json.loads(subprocess.check_output(command, cwd=tmp_path, env=env, timeout=900))
+
+    trained = run("train", write_clips(tmp_path / "clips", per_class=5, seed=0))
+    tested = pq.read_table(next(tmp_path.rglob("predictions.parquet"))).to_pylist()
+    assert trained["test"]["count"] == len(tested) > 0
+    assert run("predict", trained["model"], tested[0]["path"])["label"] == tested[0]["predicted"]
 
 
 def test_the_demo_learns_and_connects_to_nothing_but_loopback(installed):
