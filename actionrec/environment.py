@@ -13,12 +13,11 @@ DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-# What OpenCV, decord, joblib, scikit-learn, torch and Ray set when they are imported or started.
+# What OpenCV, joblib, scikit-learn, torch and Ray set when they are imported or started.
 _SET_BY_LIBRARIES = (
     "KMP_DUPLICATE_LIB_OK",
     "KMP_INIT_AT_FORK",
     "LD_LIBRARY_PATH",
-    "PATH",
     "PYTHONBREAKPOINT",
     "RAY_CLIENT_MODE",
     "TORCHINDUCTOR_CACHE_DIR",

@@ -75,15 +75,13 @@ def test_what_the_callers_other_threads_set_during_a_verb_stays(monkeypatch):
 
 @pytest.mark.slow
 def test_what_the_libraries_set_when_they_are_imported_is_undone():
-    libraries = (
-        "cv2, decord, joblib, mlflow.pyfunc, numba, optuna, ray.data, ray.tune, sklearn, timm, torch._dynamo"
-    )
-    script = f"""
+    script = """
 import os
 from actionrec.environment import own_environment
 before = dict(os.environ)
 with own_environment:
-    import {libraries}
+    import actionrec.media.video.decord_video
+    import cv2, joblib, mlflow.pyfunc, numba, optuna, ray.data, ray.tune, sklearn, timm, torch._dynamo
     assert os.environ != before
 assert os.environ == before, os.environ.items() ^ before.items()
 """

@@ -5,6 +5,7 @@ frame must match PyAV's picture of it. An AVI's packets say neither whether nor 
 there PyAV decodes alongside and checks every frame.
 """
 
+import os
 import shutil
 from collections.abc import Iterator
 from itertools import pairwise
@@ -12,12 +13,16 @@ from tempfile import NamedTemporaryFile
 
 import av
 import cv2
-import decord
 import numpy as np
 
 from actionrec.errors import BadSource
 from actionrec.media.video.demux import Demuxer
 from actionrec.media.video.pictures import Timed, decode_pictures
+
+_path = os.environ["PATH"]
+import decord  # noqa: E402
+
+os.environ["PATH"] = _path  # decord adds its own folder, which it needs only while it loads
 
 # When a frame is shown and for how many ticks, and its true picture if that is known.
 _Expected = tuple[int, int, av.VideoFrame | None]
