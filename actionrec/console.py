@@ -1,10 +1,14 @@
 """Progress, on stderr. Everything is plain text, so a name with brackets in it stays as it is."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+# All but tabs and line feeds, and those that turn the direction of the text that follows.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 # In a notebook, rich would want ipywidgets for a bar, and make a separate output of each line.
 console = Console(
@@ -12,14 +16,19 @@ console = Console(
 )
 
 
+def printable(text: str) -> str:
+    """`text` with its control characters spelt out, so that no label or file name can steer a terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def say(text: str) -> None:
-    console.print(text)
+    console.print(printable(text))
 
 
 @contextmanager
 def progress_bar(title: str, *, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. In a log file, only its last state appears."""
-    columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn())
+    columns = (TextColumn(printable(title), markup=False), BarColumn(), MofNCompleteColumn())
     remaining = TimeRemainingColumn(elapsed_when_finished=True)
     with Progress(*columns, remaining, console=console, redirect_stdout=False, refresh_per_second=4) as bar:
         task = bar.add_task(title, total=total)

@@ -23,6 +23,8 @@ def main() -> None:
     try:
         app()
     except (ActionrecError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        from actionrec.console import printable
+
+        sys.exit(printable(f"Error: {error}"))
     finally:
         gc.freeze()  # nor need they be scanned on the way out

@@ -54,17 +54,12 @@ def inspect(
         **({} if keep_days is None else {"keep_days": keep_days}),
     )
     lines = [f"Drew {result['sheet']}"] if clip else list(_contents(result))
-    show(result, "\n".join(map(_printable, [*lines, *_actions(result)])), as_json=json)
+    show(result, "\n".join(line.replace("\n", r"\n") for line in [*lines, *_actions(result)]), as_json=json)
     repaired = set() if dry_run else {each["path"] for each in result.get("removed", ())}
     if any(each["path"] not in repaired for each in result.get("damaged", ())):
         raise actionrec.ActionrecError(
             "The store is damaged. Run `actionrec inspect --verify --clean`, then ingest again."
         )
-
-
-def _printable(line: str) -> str:
-    """A file's name must not be able to steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def _contents(result: Mapping[str, Any]) -> Iterator[str]:

@@ -28,7 +28,8 @@ _TIMELINE = {
 }
 
 Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="A folder of class folders, a CSV, or a public data set.")
+    str,
+    typer.Argument(metavar="DATA", help="A folder of class folders, a file of labels, or a public data set."),
 ]
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="An MLflow URI, or a name: its champion or newest version.")
@@ -101,9 +102,10 @@ def quietly(workspace: str | None, *, create: bool = False) -> Iterator[None]:
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
+    from actionrec.console import printable
     from actionrec.fs.files import as_text
 
-    print(json.dumps(result) if as_json else as_text(text))
+    print(json.dumps(result) if as_json else printable(as_text(text)))
 
 
 def short(uri: str) -> str:

@@ -13,6 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from actionrec.fs.files import as_text
+from actionrec.outputs.fonts import choose_fonts
 
 if TYPE_CHECKING:
     from actionrec.inference.attention import Explanation
@@ -103,6 +104,7 @@ def attention_clip(explanation: "Explanation") -> bytes:
                 panel.set_xlabel(_caption(explanation, title))
             weight = "" if explanation.weights is None else f", weight {explanation.weights[step]:.2f}"
             figure.suptitle(f"{_verdict(explanation)}\n{seconds:.2f} s{weight}")
+            choose_fonts(figure)
             canvas.draw()
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(canvas.buffer_rgba()), "rgba")))
         container.mux(stream.encode())
@@ -137,5 +139,6 @@ def _short(text: str) -> str:
 
 def _png(figure: Figure) -> bytes:
     sink = io.BytesIO()
+    choose_fonts(figure)
     figure.savefig(sink, format="png", dpi=100)
     return sink.getvalue()

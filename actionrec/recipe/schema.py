@@ -2,13 +2,15 @@
 
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from actionrec.errors import unknown_name
 from actionrec.recipe.data import DataSettings
 from actionrec.recipe.inputs import Input, Sampling
 from actionrec.recipe.section import Section
 from actionrec.recipe.training import Search, Training
+
+MAX_NAME_BYTES = 200
 
 
 class ModelSettings(Section):
@@ -49,7 +51,7 @@ class Origins(NamedTuple):
 class Recipe(Section):
     """What to extract, how to sample it, and which model to train on it."""
 
-    name: str = Field(pattern=r"^\w[\w.\-]*$", max_length=200)
+    name: str = Field(pattern=r"^\w[\w.\-]*$")
     """The registered model's name."""
     description: str = ""
     seed: int = Field(0, ge=0, lt=2**32)
@@ -69,6 +71,16 @@ class Recipe(Section):
     def origins(self) -> Origins | None:
         """None for a recipe that came whole, as a trained model's does. All of its fields are fixed."""
         return self._origins
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_a_file_name(cls, name: str) -> str:
+        if (size := len(name.encode())) > MAX_NAME_BYTES:
+            raise ValueError(
+                f"it takes {size} bytes in UTF-8, and the limit is {MAX_NAME_BYTES} because files are named "
+                "after it. Choose a shorter name"
+            )
+        return name
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
