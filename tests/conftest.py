@@ -1,11 +1,13 @@
 import os
 import shutil
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from tests.support.released import WRITTEN
 from tests.support.tiny import QUICK
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -58,3 +60,12 @@ def trained(clips, tmp_path_factory):
 def workspace(trained, tmp_path):
     """A copy of the trained workspace, to change freely. It saves making a new MLflow database."""
     return Path(shutil.copytree(trained.workspace, tmp_path / "workspace"))
+
+
+@pytest.fixture
+def old(tmp_path, monkeypatch):
+    """`tmp_path`, holding the data and the default `workspace` that actionrec 0.1.0 wrote elsewhere."""
+    with tarfile.open(WRITTEN / "workspace.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.setenv("ACTIONREC_WORKSPACE", str(tmp_path / "workspace"))
+    return tmp_path

@@ -3,26 +3,14 @@
 It has a champion and an interrupted repeat of its run for each model. See `data/format-1/write_workspace.py`.
 """
 
-import json
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import actionrec
+from tests.support.released import EXPECTED, WRITTEN
 
-WRITTEN = Path(__file__).parent / "data/format-1"
-EXPECTED = json.loads((WRITTEN / "expected.json").read_text())
 every_model = pytest.mark.parametrize("name", EXPECTED)
-
-
-@pytest.fixture
-def old(tmp_path, monkeypatch):
-    """The folder that holds the data and `workspace`, which is not where they were written."""
-    with tarfile.open(WRITTEN / "workspace.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.setenv("ACTIONREC_WORKSPACE", str(tmp_path / "workspace"))
-    return tmp_path
 
 
 def assert_recorded_scores(old, name, model, *, tolerance):

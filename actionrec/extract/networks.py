@@ -13,13 +13,10 @@ from actionrec.fs import files
 def keep_weights(weights: bytes, *, folder: str) -> str:
     """Put weights where workers find them, and return their digest."""
     digest = hashlib.sha256(weights).hexdigest()[:32]
-    if not has_weights(folder, digest):
-        files.write_bytes(weights_uri(folder, digest), weights, replace=False)
+    found = files.stat(uri := weights_uri(folder, digest))
+    if not found or found.size != len(weights):
+        files.write_bytes(uri, weights)
     return digest
-
-
-def has_weights(folder: str, digest: str | None) -> bool:
-    return bool(digest and files.stat(weights_uri(folder, digest)))
 
 
 def weights_uri(folder: str, digest: str | None) -> str:

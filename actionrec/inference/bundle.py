@@ -9,12 +9,14 @@ lineage.json                     the footage and groups that it has seen
 import json
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field
 
+from actionrec.errors import ActionrecError
 from actionrec.evaluation.lineage import Lineage
 from actionrec.fs import files
-from actionrec.fs.formats import check_format
+from actionrec.fs.formats import check_format, has_whole_tensors
 from actionrec.models.base import Task
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Network
@@ -56,10 +58,29 @@ def write_card(folder: Path, card: Card) -> None:
 
 
 def read_card(folder: Path) -> Card:
-    fields = json.loads((folder / "model.json").read_bytes())
+    """The card of a model whose weights are all there."""
+    fields = _read_json(folder / "model.json")
     check_format(fields["format_version"], known=FORMAT_VERSION, what="This model")
-    return Card.model_validate(fields)
+    card = Card.model_validate(fields)
+    for file in (folder / WEIGHTS, *(folder / EXTRACTORS / name for name in extractor_files(card.recipe))):
+        if not has_whole_tensors(str(file)):
+            raise _damaged(file)
+    return card
 
 
 def read_lineage(folder: Path) -> Lineage:
-    return Lineage.model_validate_json((folder / "lineage.json").read_bytes())
+    return Lineage.model_validate(_read_json(folder / "lineage.json"))
+
+
+def _read_json(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise _damaged(file) from None
+
+
+def _damaged(file: Path) -> ActionrecError:
+    return ActionrecError(
+        f"The model's file {file} is missing or cut short. Restore it from a copy, choose another version "
+        "as NAME/VERSION, or train the model again."
+    )

@@ -13,6 +13,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from actionrec.environment import own_environment
 from actionrec.errors import ActionrecError
@@ -74,8 +76,12 @@ class Backend:
     def find_run(self, run_id: str) -> Run | None:
         """A deleted run is found until MLflow collects it."""
         with allowing(MISSING):
-            return self.client.get_run(run_id)
+            return self.client.get_run(run_id) if run_id else None
         return None
+
+    def files_of(self, run_id: str) -> ArtifactRepository:
+        """The client's own methods would go on using a run's first place after its workspace has moved."""
+        return get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, tracking_uri=self.uri)
 
 
 def _create(database: Path) -> None:

@@ -56,7 +56,7 @@ def register(run: Run, name: str, bundle: Path, *, tags: Mapping[str, str], desc
         )
         # A run that resumes just after registering must neither register again nor change that version.
         if not (made := client.search_model_versions(f"run_id = '{run.id}'")):
-            client.log_artifacts(run.id, f"{folder}/model", "model")
+            run.backend.files_of(run.id).log_artifacts(f"{folder}/model", "model")
     with allowing(EXISTING):
         client.create_registered_model(name)
     source = f"{client.get_run(run.id).info.artifact_uri}/model"
@@ -105,8 +105,8 @@ def read_run_file(backend: Backend, version: Version, name: str) -> bytes | None
     """A file of the run that trained `version`, or None if the run or the file is gone."""
     run_id = backend.client.get_model_version(version.name, str(version.number)).run_id
     with allowing(MISSING), tempfile.TemporaryDirectory() as folder:
-        if run_id and any(each.path == name for each in backend.client.list_artifacts(run_id)):
-            return Path(backend.client.download_artifacts(run_id, name, folder)).read_bytes()
+        if run_id and any(each.path == name for each in backend.files_of(run_id).list_artifacts()):
+            return Path(backend.files_of(run_id).download_artifacts(name, folder)).read_bytes()
     return None
 
 

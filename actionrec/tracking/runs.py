@@ -131,7 +131,7 @@ class Run:
     def log_file(self, name: str, data: bytes) -> None:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, name).write_bytes(data)
-            self.client.log_artifacts(self.id, folder)
+            self.backend.files_of(self.id).log_artifacts(folder)
 
 
 def close_abandoned(backend: Backend, experiment: str) -> None:

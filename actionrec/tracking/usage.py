@@ -60,6 +60,6 @@ def recipes_in_use(backend: Backend) -> list[Use]:
 def _recipe_of(backend: Backend, run_id: str) -> Recipe:
     try:
         with tempfile.TemporaryDirectory() as folder:
-            return load_recipe(backend.client.download_artifacts(run_id, "recipe.yaml", folder))
+            return load_recipe(backend.files_of(run_id).download_artifacts("recipe.yaml", folder))
     except (MlflowException, OSError, ActionrecError) as error:
         raise ActionrecError(f"The recipe of run {run_id} cannot be read: {error}") from error

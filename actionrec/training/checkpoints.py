@@ -1,6 +1,7 @@
 """A run's saved state. It holds no random state, because every step seeds its own."""
 
 import io
+import pickle
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from actionrec.console import say
 from actionrec.fs import files
 from actionrec.fs.formats import check_format
 
@@ -54,7 +56,12 @@ class Checkpoints:
         """Restore the model from the last checkpoint, if there is one."""
         if not files.stat(self.uri):
             return None
-        state = torch.load(io.BytesIO(files.read_bytes(self.uri)), map_location="cpu", weights_only=True)
+        saved = io.BytesIO(files.read_bytes(self.uri))
+        try:
+            state = torch.load(saved, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError):
+            say(f"The checkpoint {self.uri} is damaged, so training starts again from the beginning.")
+            return None
         check_format(state.pop("format_version"), known=FORMAT_VERSION, what=f"The checkpoint {self.uri}")
         model.load_state_dict(state.pop("model"))
         return Progress(**state)
