@@ -58,11 +58,11 @@ def write_card(folder: Path, card: Card) -> None:
 
 
 def read_card(folder: Path) -> Card:
-    """The card of a model whose weights are all there."""
+    """The card of a model none of whose weights are cut short."""
     fields = _read_json(folder / "model.json")
     check_format(fields["format_version"], known=FORMAT_VERSION, what="This model")
     card = Card.model_validate(fields)
-    for file in (folder / WEIGHTS, *(folder / EXTRACTORS / name for name in extractor_files(card.recipe))):
+    for file in (folder / WEIGHTS, *(folder / EXTRACTORS).glob("*.safetensors")):
         if not has_whole_tensors(str(file)):
             raise _damaged(file)
     return card
