@@ -114,7 +114,8 @@ def main() -> None:
         sets |= {f"H.264 {height}p": h264_clips(data, folder, height=height) for height in (360, 720)}
         print(f"{'clips a second':<34}{'ours':>8}{'decord':>8}{'ratio':>8}")
         for (title, paths), (sampling, name) in itertools.product(sets.items(), RECIPES.items()):
-            recipe = load_recipe(name, {"ingest.engine": "local", "inputs.rgb.image.brightness": 0})
+            as_the_peer = {"fit": "crop", "augment": "area", "flip": True, "brightness": 0}
+            recipe = load_recipe(name, {"ingest.engine": "local", "inputs.rgb.image": as_the_peer})
             fast, slow = ours(paths, recipe, folder / "workspace"), peer(paths, recipe)
             print(f"{title + ', ' + sampling:<34}{fast:>8.0f}{slow:>8.1f}{fast / slow:>7.1f}×", flush=True)
 

@@ -1,5 +1,7 @@
 """Image networks from timm."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import timm
@@ -38,6 +40,19 @@ def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> n
             f"Cannot download the pretrained weights of {name} from huggingface.co ({type(error).__name__}). "
             "Check the name and the network, copy the Hugging Face cache (HF_HOME) from another machine, "
             "or train from scratch with model.pretrained=false."
+        ) from error
+
+
+@contextmanager
+def naming_shapes(network: str, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[None]:
+    """Turn a network's failure on its first pictures, whose `shapes` are by input, into a plain error."""
+    try:
+        yield
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+        given = ", ".join(f"{name} of {'×'.join(map(str, shape))}" for name, shape in shapes.items())
+        raise ActionrecError(
+            f"{network} fails on {given}. Try another image.size or backbone. "
+            f"{type(error).__name__}: {error!s:.300}"
         ) from error
 
 

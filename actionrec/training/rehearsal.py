@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from actionrec.datasets import Dataset
-from actionrec.errors import ActionrecError
+from actionrec.models.backbones import naming_shapes
 from actionrec.models.base import InputSpec, Task
 from actionrec.models.catalog import build_model
 from actionrec.models.fitted import FittedModel
@@ -27,21 +27,14 @@ def rehearse(recipe: Recipe, dataset: Dataset) -> None:
         return
     inputs = {name: InputSpec(spec.extract.gives, _shape(spec)) for name, spec in used.items()}
     task = Task(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
-    with torch.random.fork_rng(devices=[]):
-        try:
-            model = build_model(recipe.model, task).eval()
-            if not recipe.model.start_from:
-                model.load_pretrained()
-            if isinstance(model, FittedModel):  # it has no weights to run until it is fitted
-                return
+    shapes = {name: spec.shape for name, spec in inputs.items()}
+    with torch.random.fork_rng(devices=[]), naming_shapes(f"The model {recipe.model.kind}", shapes):
+        model = build_model(recipe.model, task).eval()
+        if not recipe.model.start_from:
+            model.load_pretrained()
+        if not isinstance(model, FittedModel):  # which has no weights to run until it is fitted
             with torch.no_grad():
-                model({name: torch.randn(1, *spec.shape) for name, spec in inputs.items()})
-        except (RuntimeError, AssertionError, ValueError, TypeError) as error:
-            shapes = ", ".join(f"{name} of {'×'.join(map(str, each.shape))}" for name, each in inputs.items())
-            raise ActionrecError(
-                f"The model {recipe.model.kind} cannot score a clip with {shapes} (steps, channels, height, "
-                f"width): {type(error).__name__}: {error!s:.300} Try another image.size or backbone."
-            ) from error
+                model({name: torch.randn(1, *shape) for name, shape in shapes.items()})
 
 
 def _try_loss(recipe: Recipe, dataset: Dataset) -> None:

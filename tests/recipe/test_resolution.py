@@ -6,14 +6,17 @@ import timm
 import yaml
 
 import actionrec
+from actionrec.datasets import Dataset
 from actionrec.errors import ActionrecError
+from actionrec.extract.sources import find_source
 from actionrec.models.base import ActionModel
 from actionrec.models.catalog import MODELS, model_class
 from actionrec.recipe import load_recipe
-from actionrec.recipe.loading import work_out
+from actionrec.recipe.loading import recipe_yaml, work_out
 from actionrec.recipe.schema import ModelSettings
-from actionrec.resolution import FITTED_MODELS, checked_recipe, normalise_frames
+from actionrec.resolution import FITTED_MODELS, checked_recipe, normalise_frames, resolve
 from actionrec.runs.results import is_non_causal
+from actionrec.workspace import Workspace
 from tests.support.tiny import QUICK, QUICK_RGB
 from tests.support.videos import write_video
 
@@ -134,9 +137,28 @@ def test_normalisation_follows_the_backbone_unless_the_user_gives_it():
 def test_a_backbone_that_cannot_take_the_pictures_fails_before_ingest(clips, workspace):
     tables = sorted((workspace / "store").iterdir())
     settings = QUICK_RGB | {"model.backbone": "inception_v3"}
-    with pytest.raises(ActionrecError, match="cannot score a clip with rgb of 4×3×32×32"):
+    with pytest.raises(ActionrecError, match="The model tsn fails on rgb of 4×3×32×32"):
         actionrec.train(clips, "tsn-rgb", settings, workspace=workspace)
+    extract = {"backbone": "inception_v3", "pretrained": False, "image": {"size": 32}}
+    with pytest.raises(ActionrecError, match="inception_v3 fails on pictures of 3×32×32"):
+        actionrec.ingest(clips, "anticipation-small", {"inputs.rgb.extract": extract}, workspace=workspace)
     assert sorted((workspace / "store").iterdir()) == tables
+
+
+def test_an_extractor_gets_its_backbones_normalisation_and_weights(clips, tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
+
+    def resolved(recipe, backbone):
+        asked = load_recipe(recipe, {"model.inputs": ["rgb"], "inputs.rgb.extract.backbone": backbone})
+        sources = [find_source(str(clips / "wave/wave_000.mp4"))]
+        return resolve(asked, Workspace(tmp_path), Dataset([], []), sources, examine=dict)
+
+    first = resolved("anticipation-small", "test_resnet")
+    assert first.inputs["rgb"].extract.image.std == (0.5, 0.5, 0.5)
+    (tmp_path / "saved.yaml").write_text(recipe_yaml(first))
+    edited = resolved(tmp_path / "saved.yaml", "test_convnext")
+    assert edited.inputs["rgb"].extract.digest != first.inputs["rgb"].extract.digest
 
 
 def test_a_model_fits_its_recipe_once_and_alike_in_ingest_and_train(workspace, tmp_path):

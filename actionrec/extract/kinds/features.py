@@ -54,9 +54,18 @@ class Features(NetworkExtractor):
         return self.model_copy(update={"backbone": DEMO_BACKBONE, "pretrained": False, "image": image})
 
     def fetch_weights(self) -> bytes:
-        from actionrec.extract.torch_networks import seeded_weights
+        import torch
 
-        return seeded_weights(lambda: self._encoder(pretrained=self.pretrained).state_dict())
+        from actionrec.extract.torch_networks import seeded_weights
+        from actionrec.models.backbones import naming_shapes
+
+        def tried_once() -> dict[str, torch.Tensor]:
+            with naming_shapes(f"The backbone {self.backbone}", {"pictures": self._shape}), torch.no_grad():
+                encoder = self._encoder(pretrained=self.pretrained).eval()
+                encoder(torch.zeros(1, *self._shape))
+            return encoder.state_dict()
+
+        return seeded_weights(tried_once)
 
     def network(self, weights: bytes, *, device: str | None, threads: int | None) -> Network:
         import safetensors.torch
@@ -77,5 +86,8 @@ class Features(NetworkExtractor):
     def _encoder(self, *, pretrained: bool) -> Any:
         from actionrec.models.backbones import create_encoder
 
-        channels = channels_of(self.pictures, self.image, stack=self.stack)
-        return create_encoder(self.backbone, shape=(channels, *self.image.shape), pretrained=pretrained)
+        return create_encoder(self.backbone, shape=self._shape, pretrained=pretrained)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return channels_of(self.pictures, self.image, stack=self.stack), *self.image.shape
