@@ -116,10 +116,12 @@ def short(uri: str) -> str:
 def describe_scores(metrics: Mapping[str, Any]) -> str:
     from actionrec.console import plural
 
+    ranked = metrics.get("mean_average_precision")
     text = (
         f"top-1 {metrics['top1']:.1%} "
         f"(95% interval {metrics['top1_low']:.1%} to {metrics['top1_high']:.1%}), "
         + (f"top-5 {metrics['top5']:.1%}, " if metrics["classes"] > 5 else "")
+        + (f"mean average precision {ranked:.1%}, " if ranked is not None else "")
         + f"on {plural(metrics['count'], 'clip')}; chance is {metrics['chance']:.1%}"
         + (" (non-causal)" if metrics.get("non_causal") else "")
     )

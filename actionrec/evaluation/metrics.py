@@ -19,6 +19,7 @@ import pyarrow as pa
 from actionrec.console import plural
 from actionrec.datasets.clips import Dataset
 from actionrec.errors import ActionrecError
+from actionrec.evaluation.overlaps import labels_held, mean_average_precision
 from actionrec.evaluation.timelines import Recording
 from actionrec.fs.files import as_text
 
@@ -63,6 +64,8 @@ class Predictions:
     """Where the clips are segments of recordings, the model's timeline of each beside its annotations."""
     curve: Curve | None = None
     """Where `scores` hold the headline horizon alone, the standings at all of the model's horizons."""
+    overlapping: bool = False
+    """Whether each label is scored on its own. A clip's other true labels are then not its label's rivals."""
 
     def __post_init__(self) -> None:
         expected = (len(self.dataset.clips), len(self.horizons_seconds) or 1, len(self.dataset.labels))
@@ -81,6 +84,11 @@ class Predictions:
         """(N,) each clip's index into the labels, or -1 if the model lacks its class."""
         index = {label: i for i, label in enumerate(self.dataset.labels)}
         return np.array([index.get(clip.label, -1) for clip in self.dataset.clips])
+
+    @cached_property
+    def held(self) -> np.ndarray:
+        """(N, K) all of each clip's true labels."""
+        return labels_held(self.dataset)
 
     @cached_property
     def scored(self) -> np.ndarray:
@@ -122,6 +130,8 @@ class Predictions:
         for rows in _blocks(scores):
             left, truth = scores[rows].copy(), self.truth[rows]
             known = np.flatnonzero(truth >= 0)
+            if self.overlapping:
+                left[self.held[rows]] = -0.5
             left[known, truth[known]] = -1  # the true class enters at its rank, behind any tie
             for place in range(best.shape[1]):
                 pick = np.where(self.ranks[rows, self.headline] == place, truth, left.argmax(axis=1))
@@ -155,6 +165,9 @@ def summarize(predictions: Predictions) -> dict[str, float]:
     summary["count"] = len(predictions.correct)
     summary["chance"] = chance_level(predictions)
     summary["calibration_error"] = calibration_error(predictions)
+    if predictions.overlapping:
+        clips, scores = predictions.dataset.clips, predictions.scores[:, predictions.headline]
+        summary["mean_average_precision"] = mean_average_precision(clips, scores, predictions.held)
     for step, seconds in enumerate(horizons):
         summary |= {f"{name}_at_{seconds:.2f}s": float(values[step]) for name, values in by_horizon.items()}
     for subset in per_subset(predictions):
@@ -184,7 +197,14 @@ def doubt(predictions: Predictions) -> str | None:
 
 def calibration_error(predictions: Predictions) -> float:
     """The mean gap between first guesses' confidence and accuracy, in equal bins (Guo et al., 2017)."""
-    confidence = np.nan_to_num(predictions.scores[:, predictions.headline].max(axis=-1)).astype(np.float64)
+    scores = predictions.scores[:, predictions.headline]
+    # Where labels overlap, a clip's first guess passes over its other true labels.
+    first = (
+        scores[np.arange(len(scores)), predictions.guesses[:, 0]]
+        if predictions.overlapping
+        else scores.max(-1)
+    )
+    confidence = np.nan_to_num(first).astype(np.float64)
     bins = np.ceil(confidence * CALIBRATION_BINS).clip(1, CALIBRATION_BINS).astype(int)
     return float(np.abs(np.bincount(bins, predictions.correct - confidence)).sum() / len(confidence))
 
@@ -245,7 +265,11 @@ def _within(predictions: Predictions, subset: str) -> Predictions:
     dataset = predictions.dataset
     rows = [row for row, clip in enumerate(dataset.clips) if subset in clip.subsets]
     scores = predictions.scores[:, predictions.headline, None][rows]
-    return Predictions(replace(dataset, clips=[dataset.clips[row] for row in rows]), scores)
+    return Predictions(
+        replace(dataset, clips=[dataset.clips[row] for row in rows]),
+        scores,
+        overlapping=predictions.overlapping,
+    )
 
 
 def _by_horizon(dataset: Dataset, standings: Standings) -> dict[str, np.ndarray]:
@@ -293,7 +317,11 @@ def _ranks(predictions: Predictions, parts: dict[str, str] | None = None) -> np.
         if parts:
             scores = np.add.reduceat(scores.take(order, axis=-1), starts, axis=-1)
         true_score = np.take_along_axis(scores, truth[rows, None, None], axis=-1)
-        ranks[rows] = (scores >= true_score).sum(axis=-1, dtype=np.int32) - 1
+        ahead = scores >= true_score
+        if predictions.overlapping and not parts:
+            ranks[rows] = (ahead & ~predictions.held[rows, None]).sum(axis=-1)
+        else:
+            ranks[rows] = ahead.sum(axis=-1, dtype=np.int32) - 1
     ranks[~predictions.scored | (predictions.truth < 0)[:, None]] = UNRANKED
     return ranks
 

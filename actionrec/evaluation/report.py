@@ -127,8 +127,11 @@ def _timelines(predictions: Predictions) -> dict[str, Any] | None:
     return {
         "figures": summarize_timelines(recordings),
         "tallies": sorted(tallies.items(), key=lambda item: item[1].f1),
-        # Steps of the golden angle keep the colours far apart, however many there are.
-        "hues": {label: round(215 + 137.5 * index) % 360 for index, label in enumerate(tallies)},
+        # Steps of the golden angle keep hues apart. Every fifth is alike, so its shade differs.
+        "colours": {
+            label: f"hsl({round(215 + 137.5 * index) % 360} 65% {(78, 62, 88)[index // 5 % 3]}%)"
+            for index, label in enumerate(tallies)
+        },
         "strips": draw_strips(recordings),
     }
 
@@ -195,7 +198,7 @@ def _horizon_charts(predictions: Predictions) -> list[Chart]:
 
 
 def _learning_charts(curves: list[dict[str, Any]]) -> list[Chart]:
-    if not curves:
+    if len(curves) < 2:
         return []
     splits = {"Training": "train", "Validation": "val"}
     return [

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actionrec.datasets import BACKGROUND
+from actionrec.evaluation.overlaps import average_precision
 
 OVERLAPS = {"f1_10": 0.1, "f1_25": 0.25, "f1_50": 0.5}
 FIGURES = ("frame_accuracy", "edit", *OVERLAPS)
@@ -226,14 +227,12 @@ def _matches(recording: Recording, overlap: float) -> list[tuple[Segment, bool]]
 
 
 def _mean_average_precision(recordings: Sequence[Recording]) -> float:
-    """Over the true labels, with precision interpolated as in ActivityNet's evaluation."""
-    ranked = defaultdict(list)
-    matches = (match for each in recordings for match in _matches(each, OVERLAPS["f1_50"]))
-    for segment, hit in sorted(matches, key=lambda match: (-match[0].score, match[1])):
-        ranked[segment.label].append(hit)
+    found = defaultdict(list)
+    for each in recordings:
+        for segment, hit in _matches(each, OVERLAPS["f1_50"]):
+            found[segment.label].append((segment.score, hit))
     averages = []
     for label, count in Counter(segment.label for each in recordings for segment in each.wanted).items():
-        hits = np.array(ranked[label], bool)
-        precision = np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
-        averages.append(precision[hits].sum() / count)
+        scores, hits = np.reshape(found[label], (-1, 2)).T
+        averages.append(average_precision(scores, hits > 0, wanted=count))
     return float(np.mean(averages or [0.0]))

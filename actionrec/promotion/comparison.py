@@ -165,7 +165,7 @@ def _on_the_same_clips(predictions: dict[str, Predictions]) -> dict[str, Predict
         rows = np.array([row_of.get(identity(clip), -1) for clip in clips])
         scores = each.scores[rows]
         scores[rows < 0] = 0
-        aligned[role] = replace(each, dataset=replace(each.dataset, clips=clips), scores=scores)
+        aligned[role] = replace(each, dataset=replace(each.dataset, clips=clips), scores=scores, curve=None)
     return aligned
 
 

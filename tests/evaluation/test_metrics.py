@@ -2,6 +2,7 @@ import json
 import math
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -158,3 +159,22 @@ def test_a_model_is_doubted_until_it_clearly_beats_the_commonest_class():
     assert "no better than chance: it gets 70.0% of 20 clips" in doubt(guessed(truth, "a" * 20, "ab"))
     assert "not clearly better than chance" in doubt(guessed(truth, "a" * 19 + "b", "ab"))
     assert doubt(guessed(truth, truth, "ab")) is None
+
+
+def test_labels_that_overlap_are_not_rivals():
+    clips = [
+        Clip("/1", "walk"),
+        Clip("/1", "wave"),
+        Clip("/2", "sit", None, None, 0, 9),
+        Clip("/2", "wave", None, None, 1, 2),
+    ]
+    rows = [[0.9, 0.6, 0.1], [0.9, 0.6, 0.1], [0.1, 0.7, 0.5], [0.1, 0.8, 0.9]]
+    rivals = scored(clips, rows, ["walk", "wave", "sit"])
+    overlapping = replace(rivals, overlapping=True)
+
+    assert rivals.correct.tolist() == [True, False, False, False]
+    # One second of waving does not make the nine of sitting a wave.
+    assert overlapping.correct.tolist() == [True, True, False, True]
+    assert overlapping.predicted == ["walk", "wave", "wave", "wave"]
+    assert summarize(overlapping)["mean_average_precision"] == pytest.approx((1 + (1 + 2 / 3) / 2 + 1) / 3)
+    assert "mean_average_precision" not in summarize(rivals)

@@ -124,7 +124,7 @@ def test_truth_is_drawn_above_the_prediction_for_each_recording():
     recordings = (Recording("/good", truth, truth), Recording("/bad", truth, found, [(0, 3), (5, 10)]))
     page = Page(replace(guessed("ab", "ab", "ab"), recordings=recordings))
     bars = [
-        (tag, attrs["style"].partition(";--h")[0])
+        (tag, attrs["style"].partition(";background")[0])
         for tag, attrs in page.tags
         if "left:" in attrs.get("style", "")
     ]
