@@ -1,5 +1,6 @@
 """`predict` and `load`: a trained model on raw files."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -92,7 +93,7 @@ def predict(
             _account(answers)
             outputs |= {} if ".parquet" in outputs.values() else {table: ".parquet"}
     for uri, suffix in outputs.items():
-        files.write_bytes(uri, WRITERS[suffix](answers))
+        files.write(uri, functools.partial(WRITERS[suffix], answers))
         say(f"Wrote {uri}")
     classes = [label for label in loaded.labels if label != BACKGROUND]
     for each in exports:

@@ -73,7 +73,9 @@ def predict(
         answers = actionrec.predict(
             model, inputs, at=at, fps=fps, output=output or (), engine=engine, workspace=workspace, **options
         )
-    for answer in answers:
+    from actionrec.outputs.writers import plain
+
+    for answer in map(plain, answers):
         show(answer, _describe(answer), as_json=json)
 
 

@@ -51,8 +51,12 @@ class Engine:
         costs: Sequence[float],
         *,
         then: Callable[[], Callable[[Any], Any]] | None = None,
+        receive: Callable[[Any], Any] = lambda result: result,
     ) -> list[Any]:
-        """Call `function` on batches of `items`, whose `costs` are in core-seconds. See `map_jobs`."""
+        """Call `function` on batches of `items`, whose `costs` are in core-seconds. See `map_jobs`.
+
+        `receive` is called here on each job's result as it arrives, and only what it gives is kept.
+        """
         if not items:
             return []
         cluster, cpus, results = self.cluster, local_cpus(), []
@@ -71,7 +75,7 @@ class Engine:
             else:
                 finished = self._map_here(function, jobs, then() if then else lambda result: result)
             for index, result in finished:
-                results.append(result)
+                results.append(receive(result))
                 advance(len(jobs[index]))
         return results
 
@@ -79,7 +83,7 @@ class Engine:
         self, function: Callable[[Any], Any], jobs: list[Any], then: Callable[[Any], Any]
     ) -> Iterator[tuple[int, Any]]:
         futures = {self._threads.submit(lambda j: then(function(j)), job): n for n, job in enumerate(jobs)}
-        return ((futures[future], future.result()) for future in as_completed(futures))
+        return ((futures.pop(future), future.result()) for future in as_completed(futures))
 
 
 def _pack(items: Sequence[T], costs: Sequence[float], *, cpus: float) -> list[list[T]]:

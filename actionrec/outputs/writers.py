@@ -2,8 +2,9 @@
 
 import json
 import posixpath
+import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,11 +12,13 @@ import pyarrow.parquet as pq
 from actionrec.datasets.label_files.tables import csv_bytes
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
+from actionrec.outputs.scores import scores_column
 from actionrec.workspace import Location, why_unwritable
 
 Answer = dict[str, Any]
 
 MOST_DRAWN = 20
+SCORES_AT_ONCE = 1 << 20
 _TIMES = [("start_seconds", pa.float64()), ("stop_seconds", pa.float64())]
 _SEGMENT = pa.struct([*_TIMES, ("label", pa.string()), ("score", pa.float64())])
 SCHEMA = pa.schema(
@@ -47,17 +50,35 @@ def checked_output(
     return uri, suffix
 
 
-def to_parquet(answers: Sequence[Answer], schema: pa.Schema = SCHEMA) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist([_as_row(answer) for answer in answers], schema), sink)
-    return sink.getvalue().to_pybytes()
+def write_parquet(answers: Sequence[Answer], file: BinaryIO) -> None:
+    place, classes = SCHEMA.get_field_index("scores"), max(len(answer["scores"]) for answer in answers)
+    size = max(1, SCORES_AT_ONCE // max(1, classes))
+    with pq.ParquetWriter(file, SCHEMA) as writer:
+        for start in range(0, len(answers), size):
+            some = answers[start : start + size]
+            table = pa.Table.from_pylist([_as_row(answer) for answer in some], SCHEMA.remove(place))
+            writer.write_table(
+                table.add_column(place, "scores", scores_column([each["scores"] for each in some]))
+            )
 
 
-def to_json_lines(answers: Sequence[Answer]) -> bytes:
-    return "".join(json.dumps(answer) + "\n" for answer in answers).encode()
+def write_json(answers: Sequence[Answer], file: BinaryIO) -> None:
+    for number, answer in enumerate(answers):
+        text = textwrap.indent(json.dumps(plain(answer), indent=2), "  ")
+        file.write(f"{',' if number else '['}\n{text}".encode())
+    file.write(b"\n]")
 
 
-def to_csv(answers: Sequence[Answer]) -> bytes:
+def write_json_lines(answers: Sequence[Answer], file: BinaryIO) -> None:
+    file.writelines(f"{json.dumps(plain(answer))}\n".encode() for answer in answers)
+
+
+def plain(answer: Answer) -> Answer:
+    """With its scores as a dictionary, which those of a large batch are not."""
+    return answer | {"scores": answer["scores"].copy()}
+
+
+def write_csv(answers: Sequence[Answer], file: BinaryIO) -> None:
     """A row for each input, or for each segment of a timeline."""
     table: list[Sequence[object]] = [_CSV_COLUMNS]
     for answer in answers:
@@ -65,13 +86,13 @@ def to_csv(answers: Sequence[Answer]) -> bytes:
         parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
         rows = (_as_row(answer) | part for part in parts)
         table += [[row.get(column) for column in _CSV_COLUMNS] for row in rows]
-    return csv_bytes(table)
+    file.write(csv_bytes(table))
 
 
-def to_picture(answers: Sequence[Answer]) -> bytes:
+def write_picture(answers: Sequence[Answer], file: BinaryIO) -> None:
     from actionrec.outputs.drawing import timeline_picture
 
-    return timeline_picture([answer for answer in answers if "segments" in answer])
+    file.write(timeline_picture([answer for answer in answers if "segments" in answer]))
 
 
 def _as_row(answer: Answer) -> Answer:
@@ -79,10 +100,10 @@ def _as_row(answer: Answer) -> Answer:
     return answer | texts | {"score": answer["scores"].get(answer["label"])}
 
 
-WRITERS: Mapping[str, Callable[[Sequence[Answer]], bytes]] = {
-    ".csv": to_csv,
-    ".json": lambda answers: json.dumps(answers, indent=2).encode(),
-    ".jsonl": to_json_lines,
-    ".parquet": to_parquet,
-    ".png": to_picture,
+WRITERS: Mapping[str, Callable[[Sequence[Answer], BinaryIO], None]] = {
+    ".csv": write_csv,
+    ".json": write_json,
+    ".jsonl": write_json_lines,
+    ".parquet": write_parquet,
+    ".png": write_picture,
 }

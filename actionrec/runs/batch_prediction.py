@@ -2,13 +2,15 @@
 
 import functools
 import hashlib
+import json
 import tempfile
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,15 +23,19 @@ from actionrec.fs import files
 from actionrec.inference.bundle import WEIGHTS
 from actionrec.inference.model import Model
 from actionrec.inference.reader import Excerpt, Reader
+from actionrec.inference.scoring import batched
 from actionrec.inference.segments import TimelineOptions
-from actionrec.outputs.writers import SCHEMA, Answer, to_parquet
+from actionrec.outputs.scores import ScoreFile
+from actionrec.outputs.writers import Answer, plain
 from actionrec.recipe.schema import IngestSettings
 from actionrec.sampling.timing import Span
 from actionrec.workspace import Workspace
 
-VERSION = 1
-"""Raise this when the same model and options come to give other answers."""
-_PART_SCHEMA = SCHEMA.append(pa.field("key", pa.string()))
+VERSION = 2
+"""Raise this when the same model and options come to give other answers, or parts another form."""
+MOST_SCORES_HELD = 5_000_000
+"""A batch with more scores than this leaves them in a temporary file."""
+PARTS_AT_ONCE = 16
 _UNUSABLE = (BadSource, PermissionError, FileNotFoundError)
 
 
@@ -68,11 +74,16 @@ def predict_batch(
     folder = f"{workspace.predictions}/{model.recipe.name}-{_digest(VERSION, contents, options)}"
     sources, missing = find_sources({clip.path for clip in clips})
     items = {clip: Item(clip, sources[clip.path]) for clip in clips if clip.path in sources}
-    answers = _remembered(f"{folder}/parts", {item.key for item in items.values()})
+    keys, scores = {item.key for item in items.values()}, ScoreFile(model.labels, _score_type(timeline))
+    answers = _remembered(f"{folder}/parts", keys, scores)
     waiting = [item for item in items.values() if item.key not in answers]
     waiting.sort(key=lambda item: item.source.path)  # so that a file is opened once for its segments
     if answers:
         say(f"Reusing {plural(len(answers), 'earlier prediction')}.")
+
+    def receive(finished: tuple[bytes | None, dict[str, Answer]]) -> None:
+        part, rejections = finished
+        answers.update(rejections | (_answers_in(_open_part(part), keys, scores) if part else {}))
 
     # Workers can reach the workspace, but perhaps neither MLflow nor this machine's disk.
     with workspace.scratch("predicting") as shared:
@@ -83,14 +94,15 @@ def predict_batch(
         costs = [_cost(item, own[WEIGHTS].size, timeline=bool(timeline)) for item in waiting]
         reachable = functools.partial(workspace.check_shared, data=[item.source.path for item in waiting[:1]])
         with Engine(workspace.cluster, settings, before_ray=reachable) as engine:
-            for finished in engine.run("Predicting", read, waiting, costs, then=finish):
-                answers |= finished
+            engine.run("Predicting", read, waiting, costs, then=finish, receive=receive)
     ordered = [
-        answers[items[clip].key] | {"path": clip.path}  # a remembered one has only the path's text
+        answers[items[clip].key] | {"path": clip.path}
         if clip in items
         else _rejection(clip, missing[clip.path])
         for clip in clips
     ]
+    if len(ordered) * len(model.labels) <= MOST_SCORES_HELD:
+        ordered = list(map(plain, ordered))
     return ordered, f"{folder}/{_digest(clips)}.parquet"
 
 
@@ -119,13 +131,20 @@ class _Finisher:
         self.model = Model(Path(bundle), isolate=True)
         self._turn = threading.Lock()  # torch spreads each job over the cores itself
 
-    def __call__(self, job: list[Read]) -> dict[str, Answer]:
+    def __call__(self, job: list[Read]) -> tuple[bytes | None, dict[str, Answer]]:
+        """The part that it wrote, if any, and the rejections by key."""
+        answers, rejections, dtype = {}, {}, _score_type(self.timeline)
         with self._turn:
-            answers = {item.key: self._answer(item, read) for item, read in job}
+            for item, read in job:
+                if "reason" in (answer := self._answer(item, read)):
+                    rejections[item.key] = answer
+                else:
+                    in_order = map(answer["scores"].__getitem__, self.model.labels)
+                    answers[item.key] = answer | {"scores": np.fromiter(in_order, dtype)}
         # Rejects are tried again next time: their cause may have been a permission or a busy machine.
-        if rows := [answer | {"key": key} for key, answer in answers.items() if "reason" not in answer]:
-            files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", to_parquet(rows, _PART_SCHEMA))
-        return answers
+        if part := _part(answers) if answers else None:
+            files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", part)
+        return part, rejections
 
     def _answer(self, item: Item, read: Excerpt | Exception | None) -> Answer:
         if isinstance(read, Exception):
@@ -141,15 +160,46 @@ class _Finisher:
             return _rejection(item.clip, str(error))
 
 
-def _remembered(parts: str, keys: set[str]) -> dict[str, Answer]:
+def _score_type(timeline: TimelineOptions | None) -> np.dtype:
+    """The smallest that holds the model's scores exactly."""
+    return np.dtype(np.float64 if timeline else np.float32)
+
+
+def _part(answers: dict[str, Answer]) -> bytes:
+    """Answers by key, whose scores are arrays in the order of the model's labels."""
+    columns = {
+        "key": list(answers),
+        "answer": [json.dumps(answer | {"scores": None}) for answer in answers.values()],
+        "scores": [answer["scores"] for answer in answers.values()],
+    }
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, use_dictionary=False, write_page_checksum=True)
+    return sink.getvalue().to_pybytes()
+
+
+def _open_part(part: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(part), page_checksum_verification=True).read(use_threads=False)
+
+
+def _answers_in(table: pa.Table, keys: Container[str], file: ScoreFile) -> dict[str, Answer]:
+    table = table.filter([key in keys for key in table["key"].to_pylist()])
+    values = table["scores"].combine_chunks().flatten().to_numpy().reshape(len(table), len(file.labels))
+    rows = zip(table["key"].to_pylist(), table["answer"].to_pylist(), file.add(values), strict=True)
+    return {key: json.loads(answer) | {"scores": scores} for key, answer, scores in rows}
+
+
+def _remembered(parts: str, keys: Container[str], file: ScoreFile) -> dict[str, Answer]:
     answers = {}
-    uris = [file.uri for file in files.list_files(parts) if file.uri.endswith(".parquet")]
-    for data in files.read_many(uris):
-        table = pq.ParquetFile(pa.BufferReader(data)).read().drop_columns("score")
-        table = table.filter([key in keys for key in table["key"].to_pylist()])
-        for row in table.to_pylist(maps_as_pydicts="strict"):
-            key = row.pop("key")
-            answers[key] = {name: value for name, value in row.items() if value is not None}
+    uris = [each.uri for each in files.list_files(parts) if each.uri.endswith(".parquet")]
+    for some in batched(uris, PARTS_AT_ONCE):
+        for uri, part in zip(some, files.read_many(some), strict=True):
+            try:
+                table = _open_part(part)
+            except (OSError, pa.ArrowInvalid):
+                say(f"{uri} is damaged, so its inputs are predicted again.")
+                files.delete(uri)
+            else:
+                answers |= _answers_in(table, keys, file)
     return answers
 
 

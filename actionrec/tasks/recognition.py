@@ -47,7 +47,8 @@ class Recognition(Task):
         return summarize(predictions)
 
     def answer(self, labels: Sequence[str], scores: np.ndarray) -> dict[str, Any]:
-        ranked = {labels[index]: float(scores[index]) for index in np.argsort(-scores, kind="stable")}
+        order = np.argsort(-scores, kind="stable")
+        ranked = dict(zip(map(labels.__getitem__, order.tolist()), scores[order].tolist(), strict=True))
         return {"label": next(iter(ranked)), "scores": ranked}
 
     def timeline_defaults(self, *, window_seconds: float) -> tuple[float, float]:
