@@ -17,7 +17,7 @@ from actionrec.errors import ActionrecError
 from actionrec.evaluation.lineage import Lineage
 from actionrec.fs import files
 from actionrec.fs.formats import check_format, has_whole_tensors
-from actionrec.models.base import Task
+from actionrec.models.base import Shapes
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Network
 
@@ -29,7 +29,7 @@ class Card(BaseModel):
     format_version: int = FORMAT_VERSION
     actionrec_version: str = Field(default_factory=lambda: metadata.version("actionrec"))
     recipe: Recipe
-    task: Task
+    task: Shapes
     labels: list[str]
     clip_seconds: float | None
     """The median length of a training clip, which is a timeline's window."""

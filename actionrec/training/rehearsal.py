@@ -7,7 +7,7 @@ import torch
 
 from actionrec.datasets import Dataset
 from actionrec.models.backbones import naming_shapes
-from actionrec.models.base import InputSpec, Task
+from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.catalog import build_model
 from actionrec.models.fitted import FittedModel
 from actionrec.recipe import Recipe
@@ -26,7 +26,7 @@ def rehearse(recipe: Recipe, dataset: Dataset) -> None:
     if any(spec.extract.gives not in ("frames", "flow") for spec in used.values()):
         return
     inputs = {name: InputSpec(spec.extract.gives, _shape(spec)) for name, spec in used.items()}
-    task = Task(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
+    task = Shapes(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
     shapes = {name: spec.shape for name, spec in inputs.items()}
     with torch.random.fork_rng(devices=[]), naming_shapes(f"The model {recipe.model.kind}", shapes):
         model = build_model(recipe.model, task).eval()
