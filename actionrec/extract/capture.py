@@ -10,16 +10,21 @@ from actionrec.extract import watchdog
 from actionrec.extract.base import Capture, Extractor, extractor_of
 from actionrec.extract.playhead import TOLERANCE_SECONDS, Playhead
 from actionrec.extract.sources import Source
+from actionrec.media.video.sketch import Sketcher
 from actionrec.recipe.inputs import Extraction
 from actionrec.store.step_ranges import END
 
 
 def capture(
-    source: Source, wanted: Mapping[Extraction, Iterable[int]], *, decoder: str = "pyav"
+    source: Source,
+    wanted: Mapping[Extraction, Iterable[int]],
+    *,
+    decoder: str = "pyav",
+    sketcher: Sketcher | None = None,
 ) -> Iterator[tuple[Extraction, int, Capture]]:
     """Yield (settings, step, capture) in time order for the wanted steps that the source has.
 
-    Each table's steps ascend, and may be endless.
+    Each table's steps ascend, and may be endless. `sketcher` is shown the frames that are decoded.
     """
     extractors = [extractor_of(settings) for settings in wanted]
     ended: set[int] = set()
@@ -36,7 +41,7 @@ def capture(
     # Lazy: a source of arrays never opens it.
     frames = source.frames(start_seconds=max(0.0, first[0] - lead), decoder=decoder)
     with closing(frames):  # type: ignore[type-var]
-        playhead = Playhead(frames)
+        playhead = Playhead(sketcher.watch(frames) if sketcher else frames)
         readers = [extractor.reader(source, playhead) for extractor in extractors]
         for seconds, number, step, is_wanted in itertools.chain([first], queue):
             playhead.move(seconds - lead)

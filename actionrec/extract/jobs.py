@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +16,9 @@ from actionrec.extract.isolation import isolated
 from actionrec.extract.networks import Networks
 from actionrec.extract.sources import Source, fetched_ahead
 from actionrec.extract.sources.base import changed
+from actionrec.media.video import sketch
 from actionrec.recipe.inputs import Extraction
-from actionrec.store import file_index
+from actionrec.store import file_index, sketches
 from actionrec.store.file_index import FileFacts
 from actionrec.store.table import Extracted, Table
 
@@ -42,6 +44,7 @@ class PendingShard:
     table: Table
     extracted: list[Extracted] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)
+    sketched: list[tuple[str, sketch.Sketch]] = field(default_factory=list)
     size: int = 0
     is_full: bool = False
     """Whether another piece like the last would overfill the shard."""
@@ -70,7 +73,13 @@ class PendingShard:
             extracted = [
                 each._replace(rows=[next(rows[each.source]) for _ in each.rows]) for each in extracted
             ]
+        if self.sketched:  # first, since a video whose rows are stored is not decoded again
+            sketches.remember(sketch_folder(posixpath.dirname(self.table.uri)), self.sketched)
         self.table.commit(extracted, self.rejected)
+
+
+def sketch_folder(store: str) -> str:
+    return f"{store}/sketches/{sketch.VERSION}"
 
 
 def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, FileFacts]:
@@ -131,7 +140,7 @@ def _shards(pieces: list[Piece], timeout_seconds: int) -> Iterator[PendingShard]
 def _add_piece(piece: Piece, shards: dict[Table, PendingShard], timeout_seconds: int) -> None:
     its_shards = [shards.setdefault(table, PendingShard(table)) for table in piece.wanted]
     try:
-        found = isolated(_decode, piece, timeout_seconds=timeout_seconds)
+        found, sketched = isolated(_decode, piece, timeout_seconds=timeout_seconds)
     except BadSource as error:
         _check_unchanged(piece.source)  # or the new content's fault would be remembered against the old
         for shard in its_shards:
@@ -139,18 +148,23 @@ def _add_piece(piece: Piece, shards: dict[Table, PendingShard], timeout_seconds:
     else:
         for shard in its_shards:
             shard.add(found[shard.table])
+        if sketched:
+            its_shards[0].sketched.append((piece.key, sketched))
 
 
-def _decode(piece: Piece) -> dict[Table, list[Extracted]]:
+def _decode(piece: Piece) -> tuple[dict[Table, list[Extracted]], sketch.Sketch | None]:
     steps = {table.settings: itertools.chain(*ranges) for table, ranges in piece.wanted.items()}
     rows: dict[Extraction, dict[int, Capture]] = {settings: {} for settings in steps}
-    for settings, step, row in capture(piece.source, steps, decoder=next(iter(piece.wanted)).decoder):
+    # Not a folder of frames, whose images are decoded only if they are wanted.
+    sketcher = sketch.Sketcher() if piece.source.has_clock else None
+    decoder = next(iter(piece.wanted)).decoder
+    for settings, step, row in capture(piece.source, steps, decoder=decoder, sketcher=sketcher):
         rows[settings][step] = row
     _check_unchanged(piece.source)
     return {
         table: [Extracted(piece.key, each, _leading(rows[table.settings], each)) for each in ranges]
         for table, ranges in piece.wanted.items()
-    }
+    }, sketcher and sketcher.sketch()
 
 
 def _check_unchanged(source: Source) -> None:

@@ -14,6 +14,7 @@ from actionrec.extract.networks import keep_weights, weights_uri
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 from actionrec.inference.bundle import WEIGHTS, Card, read_card, read_lineage
+from actionrec.ingestion.copies import find_copies
 from actionrec.ingestion.fill import Ingested, describe_ingest, fill_store
 from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.weights import read_checkpoint, serialise
@@ -82,7 +83,10 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
     check_classes_survive(dataset, ingested)
     contents = {path: facts.content for path, facts in ingested.known.items()}
     names_val = any(clip.split == "val" for clip in dataset.clips)
-    dataset = assign_splits(ingested.dataset, contents, settings=recipe.data, memory=workspace.splits)
+    copies = find_copies(workspace.store, ingested.dataset.clips, contents)
+    dataset = assign_splits(
+        ingested.dataset, contents, settings=recipe.data, memory=workspace.splits, copies=copies
+    )
     if recipe.train.include_val and not names_val:
         clips = [replace(clip, split="train") if clip.split == "val" else clip for clip in dataset.clips]
         dataset = divide_recordings(replace(dataset, clips=clips))
@@ -93,7 +97,7 @@ def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
             parents[uri] = read_lineage(workspace.find_model(uri)[1])
     prepared = with_splits(ingested, dataset, contents, start=start, parents=parents)
     _check_inherited(prepared.splits, contents, parents)
-    return prepared
+    return replace(prepared, copies=copies)
 
 
 def with_splits(

@@ -79,6 +79,14 @@ class Display:
             planes = _views(self._scale(picture, size, "yuv420p", ColorRange.JPEG, Colorspace.ITU601))
         return [self._upright(plane) for plane in planes]
 
+    def thumbnail(self, picture: VideoFrame, side: int) -> np.ndarray:
+        """Averages only 4×4 samples for each pixel, so that it costs the same at any size."""
+        fine = (4 * side, 4 * side)
+        if not picture.format.name.endswith(("420p", "422p", "444p")):
+            picture = self._scale(picture, fine, "yuv420p", picture.color_range)
+        luma = _padded(picture.planes[0])[:, : picture.width]
+        return self._upright(cv2.resize(cv2.resize(luma, fine), (side, side), interpolation=cv2.INTER_AREA))
+
     def _stored_size(self, size: Size) -> Size:
         return size[::-1] if self.transpose else size
 
@@ -153,6 +161,10 @@ class Frame:
     def grey(self, size: Size | None = None) -> np.ndarray:
         """H×W uint8, from 0 for black to 255 for white."""
         return self._display.planes(self._picture(), size or self.size)[0].copy()
+
+    def thumbnail(self, side: int) -> np.ndarray:
+        """A rough uint8 square of the whole frame's brightness, in the video's own range of levels."""
+        return self._display.thumbnail(self._picture(), side)
 
     def jpeg(self, size: Size | None = None, *, quality: int) -> bytes:
         y, u, v = self._display.planes(self._picture(), size or self.size)
