@@ -1,24 +1,23 @@
-"""What a search and its Ray Tune trials say to each other, and where trials are compared."""
+"""What a search sends to its Ray Tune trials, what they report back, and when they are compared."""
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from actionrec.recipe import Recipe
 from actionrec.training.checkpoints import Record
 
-Outcome = Literal["finished", "pruned", "failed"]
 RUNGS = (0.25, 0.5)
 """The shares of its deciding epochs after which a trial is compared with the others."""
 
 
-class Order(NamedTuple):
-    """A trial to run."""
-
+@dataclass(frozen=True)
+class TrialPlan:
     number: int
     variant: int
     """Which of the search's jobs has the data for it."""
-    recipe: Recipe
+    recipe: Recipe = field(repr=False)
     folder: str
     epochs: int
     """Over all stages."""
@@ -28,12 +27,10 @@ class Order(NamedTuple):
 
 class Rung(NamedTuple):
     stage: str
-    merit: float
+    score: float
 
 
-class News(NamedTuple):
-    """A trial's state, as its worker reports it."""
-
+class TrialStatus(NamedTuple):
     history: list[Record]
     rungs: list[Rung]
     seconds: float
@@ -42,20 +39,18 @@ class News(NamedTuple):
     error: str | None = None
 
 
-class Searching(Protocol):
+class TrialKeeper(Protocol):
     """The driver's side of a search."""
 
-    def next_order(self) -> Order | None: ...
+    def start_next(self) -> TrialPlan | None: ...
 
-    def hear(self, number: int, news: News) -> None: ...
+    def update(self, number: int, status: TrialStatus) -> bool:
+        """Record how a trial stands. Returns whether it is to go on."""
 
-    def end(self, number: int, outcome: Outcome, *, error: str | None = None) -> None: ...
-
-    def rungs_so_far(self) -> dict[int, list[Rung]]:
-        """Those of the trials that have ended, by number."""
+    def fail(self, number: int, error: str) -> None: ...
 
 
-def merit(metrics: Mapping[str, float], metric: str, *, prefix: str = "") -> float:
+def score_of(metrics: Mapping[str, float], metric: str, *, prefix: str = "") -> float:
     """Higher is better. Accuracies on few clips often tie, and the loss then decides."""
     loss = metrics[f"{prefix}loss"]
     if metric == "auto":
@@ -69,5 +64,5 @@ def find_rungs(history: list[Record], *, epochs: int, metric: str) -> list[Rung]
     for share in RUNGS:
         later = history[max(0, math.ceil(share * epochs) - 1) :]
         if record := next((record for record in later if "val_loss" in record), None):
-            rungs.append(Rung(record["stage"], merit(record, metric, prefix="val_")))
+            rungs.append(Rung(record["stage"], score_of(record, metric, prefix="val_")))
     return rungs

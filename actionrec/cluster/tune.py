@@ -1,35 +1,31 @@
-"""A search's trials on Ray Tune, pruned by ASHA.
+"""A search's trials on Ray Tune, which places them, retries them and stops them.
 
 Trials need only the workspace. All that they have to say goes through Tune to the driver.
 """
 
-import json
 import pickle
 import time
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import ray
 import torch
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from actionrec.cluster.placement import Placement
 from actionrec.cluster.session import Cluster, environment
 from actionrec.cluster.signals import keeping_handlers
-from actionrec.cluster.trials import RUNGS, News, Order, Rung, Searching, find_rungs
+from actionrec.cluster.trials import TrialKeeper, TrialPlan, TrialStatus, find_rungs
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
-from actionrec.recipe import Recipe
 from actionrec.tasks import task_of
 from actionrec.training.checkpoints import Record
 from actionrec.training.job import Job, run_job
 
-SECONDS_BETWEEN_NEWS = 5
+SECONDS_BETWEEN_REPORTS = 5
 # A multi-worker trial only waits for its workers, but must hold some CPU. Each worker leaves room for it,
 # or the waiting trials would keep the workers from ever starting.
 WAITING_CPUS, ROOM_CPUS = 0.001, 0.1
@@ -46,16 +42,9 @@ def has_dashboard() -> bool:
 
 
 def run_trials(
-    cluster: Cluster,
-    search: Searching,
-    jobs: list[Job],
-    placement: Placement,
-    *,
-    at_once: int,
-    prune: bool,
-    folder: str,
+    cluster: Cluster, trials: TrialKeeper, jobs: list[Job], placement: Placement, *, at_once: int, folder: str
 ) -> None:
-    """Run the search's orders until it has no more, or until Ctrl-C."""
+    """Run trials until there are no more, or until Ctrl-C."""
     cluster.quieten()
     single = placement.workers == 1
     resources = {"cpu": placement.cpus, "gpu": int(placement.gpu)} if single else {"cpu": WAITING_CPUS}
@@ -65,8 +54,8 @@ def run_trials(
         tune.Tuner(
             tune.with_resources(trial, resources),
             tune_config=tune.TuneConfig(
-                search_alg=_Orders(search),
-                scheduler=_Referee(search, prune=prune),
+                search_alg=_Searcher(trials),
+                scheduler=_Scheduler(trials),
                 num_samples=-1,
                 max_concurrent_trials=at_once,
                 # Reuse saves importing torch for each trial. Ray Train's workers stop only with their owner.
@@ -78,29 +67,29 @@ def run_trials(
                 storage_filesystem=system,
                 name="tune",
                 verbose=0,
-                callbacks=[_Crashes(search)],
+                callbacks=[_CrashCallback(trials)],
                 failure_config=tune.FailureConfig(max_failures=1),  # a lost node is not the trial's fault
             ),
         ).fit()
 
 
-def _trial(config: dict[str, Any], *, jobs: list[Job], placement: Placement) -> None:
-    order = Order(**config)._replace(recipe=Recipe.model_validate_json(config["recipe"]))
-    job = replace(jobs[order.variant], recipe=order.recipe, folder=order.folder)
-    began, news = time.monotonic(), News([], [], 0)
-    sent = news
+def _trial(config: dict[str, TrialPlan], *, jobs: list[Job], placement: Placement) -> None:
+    plan, began = config["plan"], time.monotonic()
+    job = replace(jobs[plan.variant], recipe=plan.recipe, folder=plan.folder)
+    latest = sent = TrialStatus([], [], 0)
 
     def send(**fields: Any) -> None:
         nonlocal sent
-        sent = news._replace(seconds=time.monotonic() - began, **fields)
-        tune.report({"news": json.dumps(sent)})  # as text, or Tune would flatten and copy it many times
+        sent = latest._replace(seconds=time.monotonic() - began, **fields)
+        tune.report({"status": sent})
 
     def report(history: list[Record]) -> None:
-        nonlocal news
-        skipped, metric = order.undecided_epochs, order.recipe.search.metric
-        rungs = find_rungs(history[skipped:], epochs=order.epochs - skipped, metric=metric)
-        news = News(history, rungs, time.monotonic() - began)
-        if len(rungs) > len(sent.rungs) or news.seconds - sent.seconds > SECONDS_BETWEEN_NEWS:
+        """Each report waits for the driver, so short epochs are reported together."""
+        nonlocal latest
+        skipped, metric = plan.undecided_epochs, plan.recipe.search.metric
+        rungs = find_rungs(history[skipped:], epochs=plan.epochs - skipped, metric=metric)
+        latest = TrialStatus(list(history), rungs, time.monotonic() - began)
+        if len(rungs) > len(sent.rungs) or latest.seconds - sent.seconds > SECONDS_BETWEEN_REPORTS:
             send()
 
     try:
@@ -110,7 +99,7 @@ def _trial(config: dict[str, Any], *, jobs: list[Job], placement: Placement) -> 
         else:
             from actionrec.cluster.train import run_on_workers
 
-            mine = placement._replace(workers=order.recipe.train.workers, cpus=placement.cpus - ROOM_CPUS)
+            mine = placement._replace(workers=plan.recipe.train.workers, cpus=placement.cpus - ROOM_CPUS)
             run_on_workers(job, mine, report)
     except ActionrecError as error:
         send(error=str(error))
@@ -118,77 +107,33 @@ def _trial(config: dict[str, Any], *, jobs: list[Job], placement: Placement) -> 
         send(val=task_of(job.recipe).metrics(job.predictions("val")))
 
 
-class _Unsaved:
-    """Tune pickles its parts for a later `restore`. The search resumes from its own records instead."""
+class _UsingTrials:
+    def __init__(self, trials: TrialKeeper) -> None:
+        super().__init__()
+        self.trials = trials
 
     def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its parts for `Tuner.restore`. A search resumes from its own records instead."""
         return {}
 
 
-class _Orders(_Unsaved, Searcher):
-    def __init__(self, search: Searching) -> None:
-        super().__init__()
-        self.search = search
-
+class _Searcher(_UsingTrials, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        order = self.search.next_order()
-        return order._asdict() | {"recipe": order.recipe.model_dump_json()} if order else Searcher.FINISHED
+        plan = self.trials.start_next()
+        return {"plan": plan} if plan else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
 
 
-class Halving:
-    """ASHA: the better half of the trials that reach a rung go on.
-
-    Stages train other parts of a model on other targets, so a trial meets only those in the same stage.
-    """
-
-    def __init__(self, earlier: dict[int, list[Rung]]) -> None:
-        self._by_stage: dict[str, ASHAScheduler] = defaultdict(
-            lambda: ASHAScheduler("time", "merit", "max", max_t=2 ** len(RUNGS), reduction_factor=2)
-        )
-        self._passed: dict[int, int] = {}
-        for number, rungs in earlier.items():
-            self.goes_on(number, rungs)
-
-    def goes_on(self, number: int, rungs: list[Rung]) -> bool:
-        trial: Any = SimpleNamespace(trial_id=number)
-        decisions = []
-        for index, (stage, merit) in list(enumerate(rungs))[self._passed.get(number, 0) :]:
-            asha: Any = self._by_stage[stage]
-            asha.on_trial_add(None, trial)
-            decisions.append(asha.on_trial_result(None, trial, {"time": 2**index, "merit": merit}))
-            self._passed[number] = index + 1
-        return FIFOScheduler.STOP not in decisions
-
-
-class _Referee(_Unsaved, FIFOScheduler):
-    """Passes each trial's news to the search, and says when the trial has ended."""
-
-    def __init__(self, search: Searching, *, prune: bool) -> None:
-        super().__init__()
-        self.search = search
-        self.halving = Halving(search.rungs_so_far()) if prune else None
-
+class _Scheduler(_UsingTrials, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        number, news = trial.config["number"], News(*json.loads(result["news"]))
-        self.search.hear(number, news)
-        goes_on = self.halving is None or self.halving.goes_on(number, news.rungs)
-        if news.error or news.val:
-            self.search.end(number, "failed" if news.error else "finished", error=news.error)
-        elif not goes_on and len(news.history) < trial.config["epochs"]:
-            self.search.end(number, "pruned")
-        else:
-            return self.CONTINUE
-        return self.STOP
+        goes_on = self.trials.update(trial.config["plan"].number, result["status"])
+        return self.CONTINUE if goes_on else self.STOP
 
 
-class _Crashes(_Unsaved, tune.Callback):
-    """Unlike a scheduler, a callback hears of a crash only when Tune has given up on the trial."""
-
-    def __init__(self, search: Searching) -> None:
-        self.search = search
+class _CrashCallback(_UsingTrials, tune.Callback):
+    """Unlike a scheduler, a callback is told of a crash only when Tune has given up on the trial."""
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         saved = trial.pickled_error_file  # on this machine, where Tune has just written it
@@ -196,4 +141,4 @@ class _Crashes(_Unsaved, tune.Callback):
         reason = (
             f"{type(cause).__name__}: {cause}" if cause else "Its process died, perhaps for lack of memory."
         )
-        self.search.end(trial.config["number"], "failed", error=reason)
+        self.trials.fail(trial.config["plan"].number, reason)

@@ -86,6 +86,10 @@ class Space:
         return bool(self.recipe.search.grid)
 
     @property
+    def prunes(self) -> bool:
+        return self.recipe.search.prune and not self.is_grid
+
+    @property
     def trials(self) -> int:
         size = math.prod(map(_size, self.axes.values()))
         return int(size if self.is_grid else min(size, self.recipe.search.trials))

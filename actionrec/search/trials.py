@@ -1,28 +1,26 @@
 """A search's trials: which comes next, and the record of each, in the workspace and in MLflow."""
 
 from contextlib import suppress
-from dataclasses import replace
+from statistics import median
 from typing import Literal
 
 from pydantic import BaseModel
 
-from actionrec.cluster import trials as protocol
-from actionrec.cluster.trials import News, Order, Outcome, Rung
+from actionrec.cluster.trials import Rung, TrialPlan, TrialStatus, score_of
 from actionrec.console import plural, say
 from actionrec.errors import ActionrecError
 from actionrec.evaluation.timelines import plain_figures, summarize_timelines
 from actionrec.fs import files
-from actionrec.resolution import normalise_frames
-from actionrec.runs.prepare import Prepared
 from actionrec.runs.timelines import job_timelines
 from actionrec.runs.training import describe_epoch
-from actionrec.search.sampler import suggest
-from actionrec.search.space import Point, Space, cannot_try, describe_point, shapes_data
+from actionrec.search.space import Point, describe_point
+from actionrec.search.study import Study
+from actionrec.search.variants import Variants
 from actionrec.tracking.runs import Run
 from actionrec.training.checkpoints import Record
-from actionrec.training.job import check_stages
 from actionrec.workspace import Workspace
 
+Outcome = Literal["finished", "pruned", "failed"]
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 SECONDS_BETWEEN_LINES = 30
 
@@ -38,39 +36,42 @@ class Trial(BaseModel):
     val: dict[str, float] | None = None
     error: str | None = None
 
-    def merit(self, metric: str) -> float:
-        assert self.val is not None
-        return protocol.merit(self.val, metric)
+    def score(self, metric: str) -> float | None:
+        return score_of(self.val, metric) if self.val else None
 
+    def is_behind(self, trials: list["Trial"], *, rung: int) -> bool:
+        """Whether it is below the median of the others that reached this rung.
 
-def prepared_at(space: Space, variants: list[Prepared], point: Point) -> tuple[int, Prepared]:
-    """The variant that has the data for `point`, with the point's other fields set."""
-    index = space.variants().index({key: value for key, value in point.items() if shapes_data(key)})
-    prepared = variants[index]
-    recipe = space.recipe_at({k: v for k, v in point.items() if not shapes_data(k)}, prepared.card.recipe)
-    try:
-        recipe = normalise_frames(recipe)  # the point may name another backbone
-        epochs = check_stages(recipe, prepared.card.task, clips=len(prepared.splits["train"]))
-    except ActionrecError as error:
-        raise cannot_try(point, error) from None
-    return index, replace(prepared, card=prepared.card.model_copy(update={"recipe": recipe}), epochs=epochs)
+        Stages train other parts of a model on other targets, so only those that were in the same stage count.
+        """
+        own = self.rungs[rung]
+        others = [each.rungs[rung] for each in trials if each is not self and rung < len(each.rungs)]
+        scores = [other.score for other in others if other.stage == own.stage]
+        return bool(scores) and own.score < median(scores)
 
 
 class Trials:
     """As a context, it closes the runs of the trials that did not end."""
 
-    def __init__(
-        self, workspace: Workspace, space: Space, variants: list[Prepared], parent: Run, folder: str
-    ) -> None:
-        self.workspace = workspace
-        self.space, self.variants, self.parent, self.folder = space, variants, parent, folder
+    def __init__(self, workspace: Workspace, variants: Variants, parent: Run, folder: str) -> None:
+        self.space, self.variants, self.parent, self.folder = variants.space, variants, parent, folder
+        self._workspace, self._metric = workspace, self.space.recipe.search.metric
         records = (file.uri for file in files.list_files(f"{folder}/records") if file.uri.endswith(".json"))
         self.all = sorted(map(Trial.model_validate_json, files.read_many(records)), key=lambda t: t.number)
         self._interrupted = [trial for trial in self.all if trial.outcome == "running"]
+        self._study = Study(self.space, [trial.point for trial in self.all])
         self._runs: dict[int, Run] = {}
+        self._epochs: dict[int, int] = {}
         self._shown_at: dict[int, float] = {}
 
     def __enter__(self) -> "Trials":
+        statuses = self.parent.child_statuses()
+        for trial in self.all:
+            if status := _STATUS.get(trial.outcome):
+                self._tell(trial)
+                # A kill between saving a trial's end and closing its run leaves the run's status wrong.
+                if trial.run_id and statuses.get(trial.run_id, status) != status:
+                    Run(self.parent.backend, trial.run_id).close(status)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -85,74 +86,74 @@ class Trials:
     @property
     def best(self) -> Trial | None:
         finished = (trial for trial in self.all if trial.outcome == "finished")
-        return max(finished, key=lambda trial: trial.merit(self.space.recipe.search.metric), default=None)
+        return max(finished, key=lambda trial: trial.score(self._metric) or 0, default=None)
 
     def folder_of(self, trial: Trial) -> str:
         return f"{self.folder}/trial-{trial.number}"
 
-    def rungs_so_far(self) -> dict[int, list[Rung]]:
-        return {trial.number: trial.rungs for trial in self.all if trial.outcome != "running"}
-
-    def next_order(self) -> Order | None:
+    def start_next(self) -> TrialPlan | None:
         while trial := self._interrupted.pop(0) if self._interrupted else self._new_trial():
             run = self._open(trial)
             try:
-                variant, prepared = prepared_at(self.space, self.variants, trial.point)
+                variant, prepared = self.variants.at(trial.point)
             except ActionrecError as error:  # values that are each possible may not be together
-                self.end(trial.number, "failed", error=str(error))
+                self.fail(trial.number, str(error))
                 continue
-            run.log_recipe(prepared.card.recipe)
-            epochs, undecided = sum(prepared.epochs.values()), self.space.undecided_epochs(prepared.epochs)
-            return Order(
-                trial.number, variant, prepared.card.recipe, self.folder_of(trial), epochs, undecided
-            )
+            recipe, undecided = prepared.card.recipe, self.space.undecided_epochs(prepared.epochs)
+            run.log_recipe(recipe)
+            epochs = self._epochs[trial.number] = sum(prepared.epochs.values())
+            return TrialPlan(trial.number, variant, recipe, self.folder_of(trial), epochs, undecided)
         return None
 
-    def hear(self, number: int, news: News) -> None:
+    def update(self, number: int, status: TrialStatus) -> bool:
         trial = self.all[number - 1]
-        trial.history, trial.seconds, trial.val = news.history, news.seconds, news.val
-        trial.rungs = [Rung(*rung) for rung in news.rungs]
-        self._runs[number].log_history(news.history)
-        if news.history and news.seconds - self._shown_at.get(number, 0) > SECONDS_BETWEEN_LINES:
-            self._shown_at[number] = news.seconds
-            say(f"  Trial {number}, {describe_epoch(news.history[-1]).strip()}")
+        new_rungs = range(len(trial.rungs), len(status.rungs))
+        trial.history, trial.rungs, trial.seconds, trial.val, trial.error = status
+        self._runs[number].log_history(trial.history)
+        if trial.history and trial.seconds - self._shown_at.get(number, 0) > SECONDS_BETWEEN_LINES:
+            self._shown_at[number] = trial.seconds
+            say(f"  Trial {number}, {describe_epoch(trial.history[-1]).strip()}")
+        may_prune = self.space.prunes and len(trial.history) < self._epochs[number]
+        if trial.error or trial.val:
+            self._end(trial, "failed" if trial.error else "finished")
+        elif may_prune and any(trial.is_behind(self.all, rung=rung) for rung in new_rungs):
+            self._end(trial, "pruned")
+        return trial.outcome == "running"
 
-    def end(self, number: int, outcome: Outcome, *, error: str | None = None) -> None:
-        trial, run, leader = self.all[number - 1], self._runs.pop(number), self.best
-        trial.outcome, trial.error = outcome, error
+    def fail(self, number: int, error: str) -> None:
+        self.all[number - 1].error = error
+        self._end(self.all[number - 1], "failed")
+
+    def _end(self, trial: Trial, outcome: Outcome) -> None:
+        number, error, leader = trial.number, trial.error, self.best
+        trial.outcome, run = outcome, self._runs[number]
         if trial.val:
             trial.val |= self._timeline_figures(trial)
             run.log_metrics(trial.val, prefix="final_val_")
+        self._tell(trial)
         run.set_tags({"outcome": outcome} | ({"error": error[:2000]} if error else {}))
         self._save(trial)
-        run.close(_STATUS[outcome])
+        self._runs.pop(number).close(_STATUS[outcome])
         say(f"Trial {number}/{self.space.trials} ({describe_point(trial.point)}) {_describe_end(trial)}")
         for beaten in (trial, leader):
             if beaten and beaten is not self.best:
                 with suppress(OSError):  # its workers may still be writing; the search's end removes the rest
                     files.delete(self.folder_of(beaten))
 
-    def mend_statuses(self) -> None:
-        """A kill between recording a trial's end and closing its run leaves the run with the wrong status."""
-        statuses = self.parent.child_statuses()
-        for trial in self.all:
-            status = _STATUS.get(trial.outcome)
-            if status and trial.run_id and statuses.get(trial.run_id, status) != status:
-                Run(self.parent.backend, trial.run_id).close(status)
-
     def _timeline_figures(self, trial: Trial) -> dict[str, float]:
         """Those of a finished trial's model on the validation recordings, if DATA has recordings."""
-        prepared = prepared_at(self.space, self.variants, trial.point)[1]
+        prepared = self.variants.at(trial.point)[1]
         job = prepared.job(self.folder_of(trial), score=["val"])
-        recordings = job_timelines(self.workspace, prepared, job, "val")
+        recordings = job_timelines(self._workspace, prepared, job, "val")
         return plain_figures(summarize_timelines(recordings)) if recordings else {}
 
+    def _tell(self, trial: Trial) -> None:
+        self._study.tell(trial.number, trial.score(self._metric), [rung.score for rung in trial.rungs])
+
     def _new_trial(self) -> Trial | None:
-        space, count = self.space, len(self.all)
-        if count == space.trials:
+        if len(self.all) == self.space.trials:
             return None
-        point = space.combinations(space.axes)[count] if space.is_grid else suggest(space, self.all)
-        self.all.append(Trial(number=count + 1, point=point))
+        self.all.append(Trial(number=len(self.all) + 1, point=self._study.ask()))
         return self.all[-1]
 
     def _open(self, trial: Trial) -> Run:

@@ -13,12 +13,12 @@ import pytest
 import actionrec
 from actionrec import ActionrecError
 from actionrec.cluster.session import Cluster, local_cpus
-from actionrec.cluster.trials import Rung, find_rungs
+from actionrec.cluster.trials import Rung, TrialStatus, find_rungs
 from actionrec.fs import files
 from actionrec.recipe import load_recipe
 from actionrec.recipe.loading import builtin_recipes, parse_overrides
-from actionrec.search.sampler import suggest
 from actionrec.search.space import Space
+from actionrec.search.study import Study
 from actionrec.search.trials import Trial
 from actionrec.tracking.runs import Run, close_abandoned
 from actionrec.workspace import Workspace
@@ -134,13 +134,17 @@ def test_only_fields_that_shape_the_data_need_preparing():
     assert space.variants() == [{"inputs.flow.extract.method": method} for method in ("tvl1", "dis")]
 
 
-def search_by_hand(space, score):
-    trials = []
+def search_by_hand(space, score, *, stop_after=3):
+    """The points of a search that is stopped and resumed once."""
+    points, study = [], Study(space)
     for number in range(1, space.trials + 1):
-        point = suggest(space, trials)
-        val = {"top1": score(point), "loss": 0}
-        trials.append(Trial(number=number, point=point, outcome="finished", val=val))
-    return [trial.point for trial in trials]
+        points.append(study.ask())
+        study.tell(number, score(points[-1]))
+        if number == stop_after:
+            study = Study(space, points)
+            for earlier, point in enumerate(points, 1):
+                study.tell(earlier, score(point))
+    return points
 
 
 def test_suggestions_start_at_the_recipe_and_close_in_on_the_best():
@@ -157,6 +161,12 @@ def test_a_small_space_is_tried_once_over():
     space = space_of("convlstm-small", "search.space={model.order: {low: 0, high: 2}, seed: [4, 5]}")
     points = search_by_hand(space, lambda point: point["model.order"])
     assert sorted((p["model.order"], p["seed"]) for p in points) == [(o, s) for o in range(3) for s in (4, 5)]
+
+
+def test_a_grid_goes_in_order():
+    space = space_of("convlstm-small", "search.grid={model.order: [2, 0], seed: [4, 5, 3]}")
+    points = search_by_hand(space, lambda point: point["seed"])
+    assert [(p["model.order"], p["seed"]) for p in points] == [(o, s) for o in (2, 0) for s in (4, 5, 3)]
 
 
 def test_rungs_are_at_shares_of_all_stages():
@@ -180,14 +190,20 @@ def test_a_mapping_fixes_and_pins_only_the_fields_that_it_names():
     assert space.recipe_at({"train.lr": 0.1}).train.stage("rgb").lr == 0.5
 
 
-def test_halving_remembers_earlier_trials_and_keeps_stages_apart():
-    from actionrec.cluster.tune import Halving
+def test_a_trial_is_compared_with_the_median_of_those_in_the_same_stage():
+    others = [
+        Trial(number=1, point={}, rungs=[Rung("a", 0.4), Rung("b", 0.8)]),
+        Trial(number=2, point={}, rungs=[Rung("a", 0.6)]),
+    ]
 
-    halving = Halving({1: [Rung("a", 0.4), Rung("b", 0.8)], 2: [Rung("a", 0.6)]})
-    assert not halving.goes_on(3, [Rung("a", 0.45)])
-    assert halving.goes_on(4, [Rung("c", 0.1)])
-    assert halving.goes_on(5, [Rung("a", 0.7)])
-    assert not halving.goes_on(5, [Rung("a", 0.7), Rung("b", 0.75)])
+    def is_behind(*rungs):
+        trial = Trial(number=3, point={}, rungs=rungs)
+        return trial.is_behind([*others, trial], rung=len(rungs) - 1)
+
+    assert is_behind(Rung("a", 0.45))
+    assert not is_behind(Rung("a", 0.55))
+    assert not is_behind(Rung("c", 0.1))
+    assert is_behind(Rung("a", 0.7), Rung("b", 0.75))
 
 
 def test_only_the_runs_of_dead_processes_are_closed(workspace):
@@ -207,14 +223,15 @@ def test_a_search_resumes_only_with_the_same_recipe_and_data(problem, workspace,
     """Ray's part is left out: each attempt fails one trial, starts another and is interrupted."""
     started = []
 
-    def interrupted(home, trials, jobs, placement, at_once):
+    def interrupted(home, trials, placement, at_once):
+        jobs = trials.variants.jobs(trials.folder)
         assert len(jobs[0].val) and b"/48.npy" not in pickle.dumps(jobs) and b"/47.npy" in pickle.dumps(jobs)
-        first, second = trials.next_order(), trials.next_order()
-        trials.end(first.number, "failed", error="no")
+        first, second = trials.start_next(), trials.start_next()
+        assert not trials.update(first.number, TrialStatus([], [], 1, error="no"))
         started.append((first.number, second.number))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("actionrec.api.tune._search", interrupted)
+    monkeypatch.setattr("actionrec.api.tune.run_search", interrupted)
     data, recipe = problem
     no_val = data.with_name("no_val.csv")
     no_val.write_text(data.read_text().replace(",val,", ",train,"))
