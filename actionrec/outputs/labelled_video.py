@@ -9,14 +9,15 @@ from typing import BinaryIO
 import av
 import matplotlib
 import numpy as np
-from matplotlib import font_manager
-from PIL import Image, ImageDraw, ImageFont
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 from actionrec.datasets.clips import Clip, span
 from actionrec.datasets.label_files.base import Export
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract.sources import find_source
 from actionrec.media.video.frame import Frame, fit_short_side
+from actionrec.outputs.fonts import choose_fonts
 
 SHORT_SIDE = 720
 TICK = Fraction(1, 90_000)
@@ -25,10 +26,12 @@ POINT_SHOWN_SECONDS = 0.3
 
 def _tag(label: str, colour: str, *, height: int) -> np.ndarray:
     """The label in white on its colour, as H×W×3."""
-    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), round(0.7 * height))
-    picture = Image.new("RGB", (round(font.getlength(label)) + height // 2, height), colour)
-    ImageDraw.Draw(picture).text((height // 4, height // 2), label, "white", font, anchor="lm")
-    return np.asarray(picture)
+    figure = Figure((40, 1), dpi=height, facecolor=colour)  # an inch is one line
+    text = figure.text(0.005, 0.5, label, color="white", size=48, va="center_baseline", parse_math=False)
+    choose_fonts(figure)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[:, : round(text.get_window_extent().x1 + 0.2 * height), :3]
 
 
 def _with_labels(frames: Iterable[Frame], clips: list[Clip]) -> Iterator[tuple[Frame, list[str]]]:

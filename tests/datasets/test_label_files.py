@@ -79,7 +79,7 @@ o,player #1:x/a.mp4;x/b.mp4|player #2:c.mp4,-1,100.000;50.000|9,,peck,POINT,101.
 o,player #1:x/a.mp4;x/b.mp4|player #2:c.mp4,-1,100.000;50.000|9,,walk,STOP,102.000,x/b.mp4
 live,NA,0,NA,,walk,START,1.000,NA
 """
-OLD_TABULAR = """Observation id;o\n\nTime offset (s);99,0\n
+OLD_TABULAR = """Observation id;o\n\nTime offset (s);99.0\n
 Time;Media file path;Total length;Subject;Behavior;Status
 100,500;/x/b.mp4;50,000;;walk;START\n101,000;/x/b.mp4;50,000;;peck;POINT\n102,000;/x/b.mp4;50,000;;walk;STOP
 """
@@ -106,6 +106,9 @@ def test_an_old_export_of_queued_videos_is_placed_by_their_lengths(tmp_path):
         assert rows(data) == [("a.mp4", "walk", 1, 1.5), ("b.mp4", "walk", 1, 2)]
 
     write(tmp_path, "events.csv", f"{header}walk,a.mp4,16,1,1.5\nwalk,b.mp4,16,13,14\n")
+    with pytest.raises(ActionrecError, match=r"do not tell where b\.mp4 begins"):
+        rows(data)
+    write(tmp_path, "events.csv", f"{header}walk,b.mp4,104,101,102\n")  # after a video with no events
     with pytest.raises(ActionrecError, match=r"do not tell where b\.mp4 begins"):
         rows(data)
 

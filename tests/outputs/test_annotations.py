@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 
 import actionrec
 from actionrec.errors import ActionrecError
+from actionrec.synthetic.generate import write_video
+from actionrec.synthetic.stick_figure import ACTIONS, IDLE
 from tests.support.bundles import counter, folder_of
+from tests.support.tiny import QUICK
 from tests.support.videos import numbered_video
 
 
@@ -119,3 +122,21 @@ def test_a_predicted_timeline_reads_back_from_every_tool_and_is_totalled(tmp_pat
     assert len(list(actionrec.read_video(tmp_path / "t.mp4"))) == 3
     with pytest.raises(ActionrecError, match="needs --timeline"):
         actionrec.predict(model, video, output=tmp_path / "u.eaf")
+
+
+@pytest.mark.slow
+def test_one_recording_from_a_boris_project_is_learnt_and_judged_on_its_own_time(tmp_path, workspace):
+    actions = list(ACTIONS)[:2]
+    script = [step for action in actions * 10 for step in ((action, 1.5), (IDLE, 2.5))]
+    write_video(tmp_path / "day.mp4", script, seed=0)
+    marked = [("day.mp4", action, 4 * n, 4 * n + 1.5) for n, action in enumerate(actions * 10)]
+    marked[2] = ("day.mp4", "not annotated", 6, 11)
+    marked += [("day.mp4", "pause", 4 * n + 3, 4 * n + 3) for n in range(3, 20, 2)]
+    actionrec.labels(listing(tmp_path, marked), output=tmp_path / "study.boris")
+    result = actionrec.train(
+        tmp_path / "study.boris", "demo", QUICK | {"name": "day", "train.epochs": 2}, workspace=workspace
+    )
+
+    assert set(actionrec.load("day", workspace=workspace).labels) == {*actions, "pause"}
+    assert 4 <= result["test"]["count"] <= 8
+    assert "timeline" in result["test"]

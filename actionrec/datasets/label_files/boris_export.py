@@ -8,14 +8,14 @@ from typing import Any
 from actionrec.datasets.label_files import tables
 from actionrec.datasets.label_files.base import Annotation, LabelFile, LabelFormat
 from actionrec.datasets.label_files.boris_events import Behaviour, Event, Queue, paired, placed, queue_of
-from actionrec.datasets.numbers import find_decimal_mark, parse_seconds
-from actionrec.datasets.text import examples
+from actionrec.datasets.numbers import parse_seconds
 from actionrec.errors import BadSource
 from actionrec.fs import files
 
 MEDIA = ("mediafilename", "mediafilepath", "mediafile")
 TIMES = ("time", "starts", "stops", "timeoffsets", "totallength")
 SLACK_SECONDS = 1  # between BORIS's measure of a video and ours
+SHORTEST_QUEUED_SECONDS = 30  # an event before this shows that its video came first, with no measuring
 Row = dict[str, Any]
 """Cells by squashed heading. Those of `TIMES` are numbers, or None."""
 
@@ -25,8 +25,10 @@ def _is_header(headings: set[str]) -> bool:
     return "behavior" in headings and has_times and not headings.isdisjoint(MEDIA)
 
 
-def _seconds(text: str, mark: str) -> float:
-    return parse_seconds(text.removeprefix("-"), decimal_mark=mark) * (-1 if text.startswith("-") else 1)
+def _seconds(text: str) -> float:
+    """BORIS writes three decimals and no thousands, so 1,234 is a decimal that a spreadsheet has saved."""
+    seconds = parse_seconds(text.removeprefix("-"), decimal_mark="," if "," in text else ".")
+    return -seconds if text.startswith("-") else seconds
 
 
 def _rows(table: tables.Table) -> Iterator[Row]:
@@ -35,21 +37,20 @@ def _rows(table: tables.Table) -> Iterator[Row]:
     above = {tables.squash(cells[0]): cells[1] for cells in filled if len(cells) > 1}
     headings = [tables.squash(heading) for heading in table.header]
     shared = {name: above[name] for name in ("observationid", "timeoffsets") if name in above}
-    rows: dict[int, Row] = {n: shared | dict(zip(headings, cells, strict=False)) for n, cells in table.body()}
-    # BORIS writes three decimals, so 1,234 is a decimal too, where a spreadsheet has saved it with commas.
-    cells = [row.get(name, "") for row in rows.values() for name in TIMES]
-    mark = find_decimal_mark(cells) or ("," if any("," in cell for cell in cells) else ".")
-    for number, row in rows.items():
+    for number, cells in table.body():
+        row: Row = shared | dict(zip(headings, cells, strict=False))
         row["media"] = next((row[name] for name in MEDIA if row.get(name, "NA") not in ("", "NA")), None)
         for name in TIMES:
             cell, is_needed = row.get(name, ""), row["media"] and name in TIMES[:3] and name in headings
             try:
-                row[name] = _seconds(cell, mark) if is_needed or cell not in ("", "NA") else None
+                row[name] = _seconds(cell) if is_needed or cell not in ("", "NA") else None
             except ValueError as error:
                 raise ValueError(f"{table.row_name(number)}: the time {cell!r} {error}.") from None
         row["status"] = (row.get("status") or row.get("behaviortype", "")).lower()
         if row["time"] is not None and row["status"] not in ("start", "stop", "point"):
-            raise ValueError(f"{table.row_name(number)}: it does not say START, STOP or POINT.")
+            raise ValueError(
+                f"{table.row_name(number)}: the status is {row['status']!r}, not START, STOP or POINT."
+            )
         yield row
 
 
@@ -76,15 +77,25 @@ def _length(file: LabelFile, video: str) -> float | None:
         return None
 
 
+def _unplaced(video: str) -> ValueError:
+    return ValueError(
+        f"times run on across queued videos, and the lengths of those that are here do not tell where "
+        f"{video} begins. Name the .boris project instead, which has their lengths."
+    )
+
+
 def _measured_queue(file: LabelFile, rows: list[Row], offset: float) -> Queue:
     """Old exports give only the whole queue's length, and do not name a video in which nothing happens."""
     times = defaultdict(list)
     for row in rows:
         times[row["media"]].append((row["starts"] if row["time"] is None else row["time"]) - offset)
     videos = sorted(times, key=lambda video: min(times[video]))
-    if len(videos) == 1:
+    if len(videos) == 1 and min(times[videos[0]]) < SHORTEST_QUEUED_SECONDS:
         return [(videos[0], offset)]
     lengths, total = [_length(file, video) for video in videos], rows[0]["totallength"]
+    unnamed = total - sum(filter(None, lengths)) if total and all(lengths) else 0
+    if 2 * SLACK_SECONDS < unnamed < min(times[videos[0]]) + SLACK_SECONDS:
+        raise _unplaced(videos[0])
     queue = [(videos[0], offset)]
     for index, video in enumerate(videos[1:], start=1):
         before, after = lengths[:index], lengths[index:]
@@ -95,10 +106,7 @@ def _measured_queue(file: LabelFile, rows: list[Row], offset: float) -> Queue:
         if not any(file.find_media(each) for each in videos):
             return []
         if not fitting or max(fitting) - min(fitting) > 2 * SLACK_SECONDS:
-            raise ValueError(
-                f"times run on across {examples(videos)}, and the lengths of the videos that are here do not "
-                f"tell where {video} begins. Name the .boris project instead, which has their lengths."
-            )
+            raise _unplaced(video)
         queue.append((video, offset + min(fitting[0], latest)))
     return queue
 
@@ -109,7 +117,7 @@ def _queue(file: LabelFile, rows: list[Row]) -> Queue:
     videos = re.sub(r"^player #1: ?", "", rows[0].get("source", "").split("|")[0]).split(";")
     lengths = rows[0].get("mediadurations", "").split("|")[0].split(";")
     if len(videos) == len(lengths) > 1:
-        return queue_of(videos, [_seconds(length, ".") for length in lengths[:-1]], offset=offset)
+        return queue_of(videos, [_seconds(length) for length in lengths[:-1]], offset=offset)
     return _measured_queue(file, rows, offset)
 
 

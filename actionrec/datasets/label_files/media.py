@@ -90,8 +90,14 @@ class MediaFinder:
 
     def _index(self, folder: str) -> dict[tuple[str, str], list[str]]:
         if folder not in self._indexes:
+            try:
+                tree = self._tree if self._tree and folder == self.data else Tree(folder)
+            except PermissionError as error:
+                raise ValueError(
+                    f"its recordings were sought under {folder}, but {error.filename} may not be read. "
+                    "Set data.root to their folder."
+                ) from None
             self._indexes[folder] = index = defaultdict(list)
-            tree = self._tree if self._tree and folder == self.data else Tree(folder)
             for source in tree.sources:
                 name, stem = _parts(source.uri)[-1], _parts(source.stem)[-1]
                 for key in (("name", name), ("plain", _plain(name)), ("stem", _plain(stem))):
