@@ -150,7 +150,8 @@ class Carving:
 
     def _following(self, records: list[Record]) -> tuple[list[_Unit], dict[str, list[Range]]]:
         """Each set as the first of `records` that knows it has it."""
-        units, ranges = [], {}
+        units: list[_Unit] = []
+        ranges: dict[str, list[Range]] = {}
         for members in self.sets:
             names, groups = self.names_of(members), self.groups_of(members)
             record = next((each for each in records if each.recall(names, groups)), Record())

@@ -93,7 +93,8 @@ def _events(clips: list[Clip], points: set[str]) -> list[list[Any]]:
 def write(export: Export, file: BinaryIO) -> None:
     clips = [clip for its in export.recordings.values() for clip in its]
     points = {clip.label for clip in clips} - {c.label for c in clips if c.start_seconds != c.stop_seconds}
-    now, observations = datetime.datetime.now().isoformat(timespec="seconds"), {}
+    now = datetime.datetime.now().isoformat(timespec="seconds")
+    observations: dict[str, dict[str, Any]] = {}
     for path, its in export.recordings.items():
         video, name = relative_to(posixpath.dirname(export.uri), path), posixpath.basename(path)
         observations[video if name in observations else name] = {
@@ -110,11 +111,9 @@ def write(export: Export, file: BinaryIO) -> None:
             "media_info": {"length": {}, "fps": {}, "hasVideo": {video: True}, "hasAudio": {video: False}}
             | {"offset": {"1": 0.0}},
         }
-    blank = dict.fromkeys(("key", "description", "category", "excluded", "coding map"), "") | {
-        "modifiers": {}
-    }
+    blank = dict.fromkeys(("key", "description", "category", "excluded", "coding map"), "")
     ethogram = [
-        {"code": label, "type": "Point event" if label in points else "State event", **blank}
+        {"code": label, "type": "Point event" if label in points else "State event", "modifiers": {}, **blank}
         for label in dict.fromkeys([*export.labels, "not annotated"])
     ]
     names = sorted({event[1] for each in observations.values() for event in each["events"]} - {""})

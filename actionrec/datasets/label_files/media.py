@@ -97,7 +97,8 @@ class MediaFinder:
                     f"its recordings were sought under {folder}, but {error.filename} may not be read. "
                     "Set data.root to their folder."
                 ) from None
-            self._indexes[folder] = index = defaultdict(list)
+            index: dict[tuple[str, str], list[str]] = defaultdict(list)
+            self._indexes[folder] = index
             for source in tree.sources:
                 name, stem = _parts(source.uri)[-1], _parts(source.stem)[-1]
                 for key in (("name", name), ("plain", _plain(name)), ("stem", _plain(stem))):
