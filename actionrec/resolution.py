@@ -40,7 +40,7 @@ from actionrec.workspace import Workspace
 if TYPE_CHECKING:
     from actionrec.models.base import Normalisation
 
-FITTED_MODELS: frozenset[str] = frozenset()
+FITTED_MODELS: frozenset[str] = frozenset({"auto"})
 """The built-in models that define `fit_recipe`. Asking the others would make `ingest` import torch."""
 ARRAYS_SAMPLED, CLIPS_MEASURED = 15, 256
 

@@ -33,15 +33,16 @@ class Networks:
 
     def rows(self, extractor: NetworkExtractor, captures: Sequence[Capture]) -> list[np.ndarray]:
         """The rows for some captures of one source."""
-        if not captures:
-            return []
+        return list(self.network(extractor)(captures)) if captures else []
+
+    def network(self, extractor: NetworkExtractor) -> Network:
         with self._loading:
             if extractor not in self._loaded:
                 weights = files.read_bytes(weights_uri(self.weights_folder, extractor.digest))
                 self._loaded[extractor] = extractor.network(
                     weights, device=self._device, threads=self.threads
                 )
-        return list(self._loaded[extractor](captures))
+        return self._loaded[extractor]
 
 
 def fetch_weights(extractor: NetworkExtractor) -> bytes:

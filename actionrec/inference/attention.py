@@ -8,8 +8,10 @@ import torch
 
 from actionrec.errors import ActionrecError
 from actionrec.extract.capture import capture
+from actionrec.extract.kinds.embeddings import Embeddings
 from actionrec.extract.kinds.flow import Flow
 from actionrec.extract.kinds.frames import Frames
+from actionrec.extract.vision_transformer import VisionTransformer
 from actionrec.inference.model import Model
 from actionrec.inference.reader import Readable
 from actionrec.models.base import ActionModel
@@ -41,13 +43,29 @@ def explain_clip(model: Model, path: Readable, *, at: float | None, fps: float |
     with torch.inference_mode():
         attention = model.network.attention(model.scorer(excerpt.rows).load([view]))
     spec = model.inputs[attention.input]
+    weights = None if attention.weights is None else attention.weights[0].float().cpu().numpy()
+    if isinstance(spec.extract, Embeddings) and attention.gradients is not None:
+        steps = view[attention.input][:, 0].tolist()
+        captured = {step: each for settings, step, each in excerpt.rows if settings == spec.extract}
+        pictures, network = [captured[step] for step in steps], model.extractor.network(spec.extract)
+        assert isinstance(network, VisionTransformer)
+        evidence = network.evidence(pictures, attention.gradients[0].cpu().numpy())
+        return Explanation(
+            model.score(excerpt),
+            [step / spec.extract.fps for step in steps],
+            np.stack([each.pixels for each in pictures]),
+            {
+                "evidence for the label": evidence.clip(min=0),
+                "motion": np.stack([p.moving for p in pictures]),
+            },
+            weights,
+        )
     if not isinstance(spec.extract, Frames | Flow):
         raise ActionrecError(
             f"`explain` draws over frames or flow, but this model reads {spec.extract.gives}."
         )
 
     maps = {title: each[0].float().cpu().numpy() for title, each in attention.maps.items()}
-    weights = None if attention.weights is None else attention.weights[0].float().cpu().numpy()
     count = max(len(each) for each in (*maps.values(), weights) if each is not None)
 
     def spread(values: np.ndarray) -> np.ndarray:

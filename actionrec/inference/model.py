@@ -77,8 +77,29 @@ class Model:
         return self.score(self.reader.excerpt(source, Span(start_seconds, stop_seconds), at=at))
 
     def score(self, excerpt: Excerpt) -> dict[str, Any]:
-        ((_, scores),) = self.scorer(excerpt.rows).scores([excerpt.window], bf16=False)
-        return self._answer(excerpt.path, scores)
+        ((window, scores),) = self.scorer(excerpt.rows).scores([excerpt.window], bf16=False)
+        return self._answer(excerpt.path, scores, unfamiliar=window.unfamiliar)
+
+    def embed(
+        self,
+        path: Readable,
+        *,
+        start_seconds: float | None = None,
+        stop_seconds: float | None = None,
+        fps: float | None = None,
+    ) -> np.ndarray:
+        """A clip as a float32 vector. Clips that this model finds alike have vectors that are near.
+
+        Args:
+            path: A file, or its bytes.
+            start_seconds: Where the clip starts within the file.
+            stop_seconds: Where it stops.
+            fps: The rate of an input with no clock.
+        """
+        excerpt = self.reader.excerpt(
+            self.reader.source(path, fps=fps), Span(start_seconds, stop_seconds), at=None
+        )
+        return self.scorer(excerpt.rows).embedding(excerpt.window)
 
     def timeline(
         self,
@@ -102,12 +123,13 @@ class Model:
         source = self.reader.source(path, fps=fps)
         span, scored = self.slide(source, Span(start_seconds, stop_seconds), window=window, stride=stride)
         assert span.start_seconds is not None and span.stop_seconds is not None
-        overall = np.zeros(len(self.labels))
+        overall, verdicts = np.zeros(len(self.labels)), set()
 
         def moments() -> Iterator[Moment]:
             for count, (each, scores) in enumerate(scored, start=1):
                 overall[:] += (scores - overall) / (1 if self.task.looks_ahead else count)
-                yield each.since_seconds, scores
+                verdicts.add(each.unfamiliar)
+                yield each.since_seconds, scores * (not each.unfamiliar)
 
         reach = min(smooth, 2 * span.stop_seconds) / stride  # no further than there are windows
         # Anticipation may not borrow from later cut-offs.
@@ -117,7 +139,8 @@ class Model:
             smooth_moments, self.labels, stop_seconds=span.stop_seconds, threshold=threshold
         )
         pace = {"window_seconds": round(window, 6), "stride_seconds": round(stride, 6)}
-        return self._answer(source.path, overall) | span._asdict() | pace | {"segments": segments}
+        answer = self._answer(source.path, overall, unfamiliar=None if None in verdicts else all(verdicts))
+        return answer | span._asdict() | pace | {"segments": segments}
 
     def settle(self, options: TimelineOptions) -> tuple[float, float, float, float]:
         """The window, stride, smoothing and threshold, with this model's defaults filled in."""
@@ -147,8 +170,9 @@ class Model:
     def scorer(self, rows: Iterable[Captured]) -> Scorer:
         return Scorer(self.network, self.extractor, self.planner, rows)
 
-    def _answer(self, path: str, scores: np.ndarray) -> dict[str, Any]:
-        return {"path": path} | self.task.answer(self.labels, scores)
+    def _answer(self, path: str, scores: np.ndarray, *, unfamiliar: bool | None = None) -> dict[str, Any]:
+        told = {} if unfamiliar is None else {"unfamiliar": unfamiliar}
+        return {"path": path} | self.task.answer(self.labels, scores) | told
 
     @torch.inference_mode()
     def _steps_ahead(self) -> int:

@@ -57,26 +57,31 @@ class Scorer:
         for batch in batched(views, self.batch):
             self._forget_before(batch[0][1])
             scores = self._score([view for _, _, view in batch], bf16=bf16)
-            yield from ((index, window, each) for (index, window, _), each in zip(batch, scores, strict=True))
+            for (index, window, _), (each, unfamiliar) in zip(batch, scores, strict=True):
+                yield index, window._replace(unfamiliar=unfamiliar), each
 
     @torch.inference_mode()
-    def _score(self, views: list[Steps], *, bf16: bool) -> np.ndarray:
+    def embedding(self, window: Window) -> np.ndarray:
+        """The mean of the views' vectors."""
+        batches = (self.network.encode(self.load(views), None) for views in batched(window.views, self.batch))
+        return torch.cat([self.network.embed(each) for each in batches]).float().mean(dim=0).cpu().numpy()
+
+    @torch.inference_mode()
+    def _score(self, views: list[Steps], *, bf16: bool) -> Iterator[tuple[np.ndarray, bool | None]]:
+        """Each view's probabilities, and whether it is unfamiliar."""
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            self._fetch(views)  # extractors stay in float32, as in the store
+            self._fetch(views)  # extractors choose their own precision, as in the store
             with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
                 if self.planner.stepwise:
-                    encoded = {name: self._encode(name, views) for name in self.inputs}
-                    logits = self.network.classify(encoded, None)
+                    inputs = encoded = {name: self._encode(name, views) for name in self.inputs}
                 else:
-                    logits = self._whole(self._tensors(views))
-        return self.planner.task.probabilities(logits)[:, -self.planner.ahead].cpu().numpy()
-
-    def _whole(self, inputs: Inputs) -> Tensor:
-        logits = self.network(inputs)
+                    encoded = self.network.encode(inputs := self._tensors(views), None)
+                logits, unfamiliar = self.network.classify(encoded, None), self.network.unfamiliar(encoded)
         if all(spec.extract.gives == "skeletons" for spec in self.inputs.values()):
             # With nobody in view every class is as likely as any other, and a timeline has no segment.
             logits *= torch.cat([each.flatten(1) for each in inputs.values()], dim=1).any(dim=1, keepdim=True)
-        return logits
+        scores = self.planner.task.probabilities(logits)[:, -self.planner.ahead].cpu().numpy()
+        return zip(scores, [None] * len(views) if unfamiliar is None else unfamiliar.tolist(), strict=True)
 
     def _encode(self, name: str, views: list[Steps]) -> Tensor:
         """(B, T, ...), encoding only the steps that no earlier view had."""

@@ -43,6 +43,8 @@ class Window(NamedTuple):
     views: list[Steps]
     since_seconds: float = 0.0
     """In a timeline, its scores hold from this time until the next window's."""
+    unfamiliar: bool | None = None
+    """Set when it is scored, by a model that can tell."""
 
     def earliest_step(self, settings: Extract) -> int:
         """Neither this window nor a later one uses a step before this."""

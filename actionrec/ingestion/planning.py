@@ -12,7 +12,8 @@ from actionrec.extract.base import extractor_of
 from actionrec.extract.jobs import PIECE_SECONDS, Piece
 from actionrec.extract.sources import Source, why_past_limits
 from actionrec.recipe import Recipe
-from actionrec.sampling.timing import Span, needed_steps, why_unusable
+from actionrec.recipe.inputs import Input
+from actionrec.sampling.timing import Span, needed_steps, sparse_length, why_unusable
 from actionrec.sampling.views import Footage, why_misshapen
 from actionrec.store.file_index import FileFacts
 from actionrec.store.rows import StoredRows
@@ -39,6 +40,9 @@ class Request(NamedTuple):
     @property
     def span(self) -> Span:
         return Span(self.clip.start_seconds, self.clip.stop_seconds)
+
+    def needed_steps(self, spec: Input) -> list[range]:
+        return needed_steps(self.span, spec, seconds=self.seconds)
 
 
 class InputTables:
@@ -77,7 +81,7 @@ class InputTables:
     def _missing(self, table: Table, key: str, requests: list[Request]) -> list[range]:
         index = self.indexes[table]
         specs = [spec for name, spec in self.specs.items() if self.tables[name] == table]
-        needed = (steps for each in requests for spec in specs for steps in needed_steps(each.span, spec))
+        needed = (steps for each in requests for spec in specs for steps in each.needed_steps(spec))
         held = (
             range(r.start, r.stop if r.rows == r.stop - r.start else END) for r in index.runs.get(key, ())
         )
@@ -94,13 +98,17 @@ class InputTables:
             for key, its_rows in rows.items():
                 its_rows[name] = StoredRows(table, index.runs.get(key, ()), source=key)
             found = [rows[request.key][name] for request in requests]
+            short = [
+                _settle_length(each, request, spec) for each, request in zip(found, requests, strict=True)
+            ]
             commonest = statistics.mode([each.shape for each in found if each.runs] or [()])
             reasons = [
                 reason
                 or index.rejected.get(request.key)
+                or is_short
                 or why_unusable(request.span, spec, length=each.length)
                 or (why_misshapen(each.shape, shapes[name] if shapes else commonest) if each.shape else None)
-                for reason, request, each in zip(reasons, requests, found, strict=True)
+                for reason, request, each, is_short in zip(reasons, requests, found, short, strict=True)
             ]
         judged = list(zip(requests, reasons, strict=True))
         usable = [request for request, reason in judged if not reason]
@@ -109,6 +117,15 @@ class InputTables:
             [Footage(request.span, rows[request.key]) for request in usable],
             [(request.clip, reason) for request, reason in judged if reason],
         )
+
+
+def _settle_length(rows: StoredRows, request: Request, spec: Input) -> str | None:
+    """Sparse rows were chosen by the source's duration. Returns a reason if the source fell short of it."""
+    if length := sparse_length(spec, seconds=request.seconds):
+        if rows.length < length:
+            return f"its frames end before the {request.seconds:g} s that it is said to last"
+        rows.length = length
+    return None
 
 
 def cut_pieces(

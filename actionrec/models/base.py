@@ -6,12 +6,15 @@ Shapes use B clips, T time steps, K classes. A model's inputs are float tensors 
 - flow: (B, T, 2·stack, H, W), x and y interleaved, normalised
 - skeletons: (B, T, persons, joints, coordinates), an absent person all zero
 - features: (B, T, D)
+- embeddings: (B, T, 3, D), and motion: (B, T, 29, 24), whose parts `actionrec.models.auto.rows` names
 """
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from actionrec.errors import ActionrecError
@@ -65,6 +68,8 @@ class Attention:
     """Non-negative (B, T', h, w) maps by title. T' steps divide the input's T evenly."""
     weights: Tensor | None = None
     """(B, T') weights over time."""
+    gradients: Tensor | None = None
+    """For an input of embeddings, a score's gradient by its rows, from which the extractor makes a map."""
 
 
 class ActionModel(nn.Module):
@@ -124,6 +129,28 @@ class ActionModel(nn.Module):
     def forward(self, inputs: Inputs, stage: str | None = None) -> Tensor:
         return self.classify(self.encode(inputs, stage), stage)
 
+    def embed(self, encoded: Inputs) -> Tensor:
+        """(B, D) vectors that are near for clips that are alike. By default, what the last layers read."""
+        layers = [
+            m for m in self.modules() if isinstance(m, nn.Linear) and m.out_features == self.task.classes
+        ]
+        seen: dict[nn.Module, Tensor] = {}
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda m, read: seen.update({m: read[0]}))
+                )
+            clips = len(self.classify(encoded, None))
+        if not seen:
+            raise ActionrecError(f"{type(self).__name__} has no linear classifier, so it must define embed.")
+        return torch.cat(
+            [each.reshape(clips, -1, each.shape[-1]).mean(dim=1) for each in seen.values()], dim=1
+        )
+
+    def unfamiliar(self, encoded: Inputs) -> Tensor | None:
+        """(B,) whether each clip is unlike all that the model was trained on, or None if it cannot tell."""
+        return None
+
     def train_stage(self, stage: str) -> None:
         """Enter training mode for `stage`: only its parameters learn, and frozen batch norms stay fixed."""
         trainable = {parameter for group in self.stages()[stage].groups.values() for parameter in group}
@@ -148,5 +175,5 @@ class ActionModel(nn.Module):
 
     def attention(self, inputs: Inputs) -> Attention:
         raise ActionrecError(
-            f"{type(self).__name__} has no attention to draw. `explain` works on LSTA and 3D ResNet models."
+            f"{type(self).__name__} has no attention to draw. `explain` works on auto, LSTA and 3D ResNet."
         )

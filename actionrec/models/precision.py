@@ -7,7 +7,8 @@ def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is native. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return native and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # ONEDNN_MAX_CPU_ISA may rule it out
 
 
 def choose_bf16_attention(network: torch.nn.Module, device: torch.device) -> None:

@@ -11,7 +11,7 @@ from actionrec.recipe.user_code import find_class
 Side = Annotated[int, Field(ge=8, le=4096)]
 Rate = Annotated[float, Field(gt=0, le=4000)]
 Count = Annotated[int, Field(ge=1, le=4096)]
-InputKind = Literal["frames", "flow", "skeletons", "features"]
+InputKind = Literal["frames", "flow", "skeletons", "features", "embeddings", "motion"]
 SourceKind = str
 """A key of `actionrec.extract.sources.SOURCES`."""
 
@@ -23,6 +23,8 @@ EXTRACTORS = {
     "arrays": "actionrec.extract.kinds.arrays:Arrays",
     "lmdb": "actionrec.extract.kinds.lmdb:Lmdb",
     "features": "actionrec.extract.kinds.features:Features",
+    "embeddings": "actionrec.extract.kinds.embeddings:Embeddings",
+    "motion": "actionrec.extract.kinds.motion:Motion",
     "objects": "actionrec.extract.kinds.objects:Objects",
 }
 
@@ -110,8 +112,9 @@ def __getattr__(name: str) -> Any:
 class Sampling(Section):
     """Which stored steps a model sees."""
 
-    mode: Literal["segments", "even", "window", "history", "resize"] = "segments"
-    """`segments`: one from each equal part, at random in training. `even`: evenly from first to last.
+    mode: Literal["segments", "spread", "even", "window", "history", "resize"] = "segments"
+    """`segments`: one from each equal part, at random in training. `spread`: their centres, in training too,
+    so that no other step is extracted. `even`: evenly from first to last.
     `window`: consecutive. `history`: those before the action. `resize`: skeletons, interpolated in time."""
     steps: Count = 8
     test_steps: Count | None = None

@@ -45,8 +45,19 @@ def history_steps(start_seconds: float, spec: Input) -> np.ndarray:
     return np.maximum(steps, valid[0]) if len(valid) else valid
 
 
-def needed_steps(span: Span, spec: Input) -> list[range]:
-    """Every step that any sample of the clip could use."""
+def sparse_length(spec: Input, *, seconds: float | None) -> int | None:
+    """How many steps a source of `seconds` has, if only some are stored, so that the store cannot tell."""
+    if spec.sample.mode != "spread" or not seconds:
+        return None
+    return max(1, math.ceil((seconds - 1e-3) * spec.extract.fps))  # a frame's last millisecond has no step
+
+
+def needed_steps(span: Span, spec: Input, *, seconds: float | None = None) -> list[range]:
+    """Every step that any sample of the clip could use. `seconds` is the source's duration."""
+    if length := sparse_length(spec, seconds=seconds):
+        if not clip_steps(span, spec, length=length):
+            return []
+        return ranges_of(choose_steps(span, spec, length=length, rng=None).ravel().tolist())
     if spec.sample.mode == "history":
         return ranges_of(history_steps(span.start_seconds or 0, spec).tolist())
     steps = clip_steps(span, spec)
@@ -95,9 +106,10 @@ def choose_steps(
     clip = clip_steps(span, spec, length=length)
     if sample.mode == "resize":
         return np.arange(clip.start, clip.stop)[:, None]
+    rng = None if sample.mode == "spread" else rng
     count = sample.steps if rng else sample.test_steps or sample.steps
     room = max(1, len(clip) - sample.stack + 1)  # the places where a whole stack can begin
-    if sample.mode == "segments":
+    if sample.mode in ("segments", "spread"):
         starts = ((np.arange(count) + (rng.random(count) if rng else 0.5)) * room / count).astype(np.int64)
     elif sample.mode == "even":
         starts = np.arange(count) * (room - 1) // (count - 1) if count > 1 else np.array([room // 2])

@@ -158,6 +158,10 @@ class Frame:
         """H×W×3 uint8, the caller's to keep or change."""
         return self._display.rgb(self._picture(), size or self.size).copy()
 
+    def planes(self, size: Size) -> Planes:
+        """Full-range Y, U and V, the last two at half the size. They must not be changed."""
+        return self._display.planes(self._picture(), size)
+
     def grey(self, size: Size | None = None) -> np.ndarray:
         """H×W uint8, from 0 for black to 255 for white."""
         return self._display.planes(self._picture(), size or self.size)[0].copy()

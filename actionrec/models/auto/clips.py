@@ -1,0 +1,246 @@
+"""The default model for clips: it describes each in several ways, and learns how much each way counts."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from actionrec.console import progress_bar
+from actionrec.models.auto.descriptors import describer_for
+from actionrec.models.auto.familiarity import Familiarity
+from actionrec.models.auto.ridge import CLIPS_CALIBRATED, CLIPS_WEIGHED, Block, KernelRidge, calibrate
+from actionrec.models.base import Attention, Inputs, Shapes
+from actionrec.models.fitted import Findings, FittedModel, Fitting, Item
+from actionrec.recipe import Recipe
+from actionrec.recipe.facts import DataFacts
+from actionrec.recipe.section import Section
+
+CLIPS_SAMPLED, CLIPS_AT_ONCE, MOST_SUSPECTS = 512, 64, 1000
+RATES = {"embeddings": (10, 4), "motion": (5, 2)}
+"""By extractor, a usual rate and the factor between those that it may take. A table of embeddings is costly
+to make again, and costs the same at any rate, so its rates are far apart."""
+STEPS_IN_A_CLIP = 16
+
+
+class AutoOptions(Section):
+    regularisation: float = Field(1, gt=0, le=1e6)
+    """Multiplies the ridge that cross-validation chooses."""
+    width: float = Field(3, ge=0.1, le=100)
+    """The kernels' width. A wider one is nearer to a linear model."""
+    examples: int = Field(3000, ge=16, le=20_000)
+    """The most training clips that a new one is compared with. The model learns from all the others too."""
+
+
+class AutoClips(FittedModel):
+    Options = AutoOptions
+    stepwise = True
+
+    @classmethod
+    def fit_recipe(cls, recipe: Recipe, data: DataFacts) -> Mapping[str, Any]:
+        changes: dict[str, Any] = {}
+        seconds = statistics.median([clip.seconds for clip in data.clips if clip.seconds] or [0])
+        rates = [clip.fps for clip in data.clips if clip.fps]
+        for name, spec in recipe.inputs.items():
+            if spec.extract.kind in RATES and seconds:
+                usual, factor = RATES[spec.extract.kind]
+                rungs = math.ceil(math.log(STEPS_IN_A_CLIP / seconds / usual, factor) - 1e-9)
+                least = 0 if spec.sample.mode == "spread" else -8
+                changes[f"inputs.{name}.extract.fps"] = min(usual * factor ** max(rungs, least), 2560)
+            elif "array" in spec.extract.reads and rates:
+                changes[f"inputs.{name}.extract.fps"] = statistics.mode(rates)
+        if data.kind == "array" and data.array_shape:
+            gives = "features" if len(data.array_shape) == 1 else "skeletons"
+            changes["model.inputs"] = [name for name, s in recipe.inputs.items() if s.extract.gives == gives]
+        return changes
+
+    def __init__(self, options: AutoOptions, task: Shapes) -> None:
+        super().__init__(options, task)
+        self.options = options
+        has_flow = any(spec.kind == "motion" for spec in task.inputs.values())
+        self.describers = nn.ModuleList(
+            describer_for(spec, follows_motion=has_flow) for spec in task.inputs.values()
+        )
+        self.ridge, self.familiarity = KernelRidge(), Familiarity(task.inputs)
+
+    def describe(self, inputs: Inputs) -> dict[tuple[str, str], Tensor]:
+        """Each descriptor, by its input and its title."""
+        named = zip(self.task.inputs, self.describers, strict=True)
+        return {(name, title): each for name, of in named for title, each in of(inputs[name].float()).items()}
+
+    def classify(self, encoded: Inputs, stage: str | None) -> Tensor:
+        with torch.autocast(self.ridge.centre.device.type, enabled=False):
+            return self.ridge(self._vectors(encoded))
+
+    def embed(self, encoded: Inputs) -> Tensor:
+        return self.ridge.embedded(self._vectors(encoded))
+
+    def unfamiliar(self, encoded: Inputs) -> Tensor:
+        return self.familiarity(encoded)
+
+    def attention(self, inputs: Inputs) -> Attention:
+        """How the winning class's lead over the others depends on each frame's row."""
+        name = next((name for name, spec in self.task.inputs.items() if spec.kind == "embeddings"), None)
+        if name is None:
+            return Attention(next(iter(self.task.inputs)))
+        with torch.inference_mode(False), torch.enable_grad():
+            inputs = {each: rows.clone().requires_grad_(each == name) for each, rows in inputs.items()}
+            logits = self.classify(inputs, None)
+            lead = logits.amax(dim=1) - logits.mean(dim=1)
+            (gradients,) = torch.autograd.grad(lead.sum(), inputs[name])
+        return Attention(
+            name, weights=F.normalize(gradients.flatten(2).norm(dim=-1), p=1), gradients=gradients
+        )
+
+    @torch.no_grad()
+    def fit(self, fitting: Fitting) -> Findings:
+        train, device = fitting.train, fitting.device
+        classes, groups = train.targets.to(device), _number_groups(train.clips, train.targets).to(device)
+        order = _mixed_order(classes.cpu().numpy(), seed=fitting.seed)
+        titles = self._fit_describers(next(train.batches(np.sort(order[:CLIPS_SAMPLED]), size=CLIPS_SAMPLED)))
+
+        examples = torch.from_numpy(order[: self.options.examples]).to(device)
+        shares = list(_whole_groups(groups, size=self.options.examples))
+        mine = shares[fitting.rank :: fitting.ranks]
+        blocks, places, vectors, measures = self._read(fitting, mine, classes, groups, examples)
+
+        def everyone(parts: list[Tensor]) -> Tensor:
+            gathered = fitting.gather([part.cpu() for part in parts])
+            return torch.cat([part for each in gathered for part in each]).to(device)
+
+        by_example = everyone(places).argsort()
+        self.ridge.examples = everyone(vectors)[by_example]
+        self.familiarity.fit(everyone(measures)[by_example], groups[examples])
+        few = examples[:CLIPS_WEIGHED]
+        sample = Block(self.ridge.examples[:CLIPS_WEIGHED], classes[few], groups[few])
+        ridge = self.ridge.weigh(sample, classes=self.task.classes) * self.options.regularisation
+        ridge, weights = fitting.gather((ridge, self.ridge.weights.cpu()))[0]
+        self.ridge.weights = weights.to(device)
+
+        scores = self.ridge.solve(blocks, classes=self.task.classes, ridge=ridge, gather=fitting.gather)
+        counts = classes.bincount(minlength=self.task.classes)
+        for_calibrating = torch.zeros_like(classes, dtype=torch.bool)
+        for_calibrating[order[:CLIPS_CALIBRATED]] = True
+        kept, left_out, doubts = [], [], []
+        for (with_group, alone), indices in zip(scores, mine, strict=True):
+            kept.append(indices[for_calibrating[indices]])
+            left_out.append(with_group[for_calibrating[indices]])
+            doubts.append(_doubts(with_group + alone, classes[indices], indices, counts))
+        chosen, scored = everyone(kept), everyone(left_out)
+        factors = calibrate(scored, classes[chosen], groups[chosen], counts=counts)
+        self.ridge.coefficients = self.ridge.coefficients * factors
+
+        logits = scored * factors
+        top1 = float((logits.argmax(dim=1) == classes[chosen]).double().mean())
+        fitting.report(1, 1, loss=float(F.cross_entropy(logits, classes[chosen])), top1=top1)
+        doubted = everyone(doubts)
+        doubted = doubted[doubted[:, 2].argsort(descending=True, stable=True)][:MOST_SUSPECTS]
+        return {
+            "chosen": _describe_choices(fitting.recipe, titles, weights.tolist(), top1=top1),
+            "suspects": [{"item": int(row[0]), "suggested": int(row[1])} for row in doubted.tolist()],
+        }
+
+    def _vectors(self, inputs: Inputs) -> Tensor:
+        return torch.cat(list(self.describe(inputs).values()), dim=1)
+
+    def _fit_describers(self, sample: Inputs) -> list[tuple[str, str]]:
+        for name, describer in zip(self.task.inputs, self.describers, strict=True):
+            describer.fit(sample[name].float())  # type: ignore[operator]
+        described = self.describe(sample)
+        sizes = [each.shape[1] for each in described.values()]
+        self.ridge.standardise_by(torch.cat(list(described.values()), dim=1), sizes, width=self.options.width)
+        return list(described)
+
+    def _read(
+        self, fitting: Fitting, shares: list[Tensor], classes: Tensor, groups: Tensor, examples: Tensor
+    ) -> tuple[list[Block], list[Tensor], list[Tensor], list[Tensor]]:
+        """Describe this rank's clips. Of the examples among them, also their places, vectors and measures."""
+        place = torch.full_like(classes, -1)
+        place[examples] = torch.arange(len(examples), device=place.device)
+        blocks, places, vectors, measures = [], [], [], []
+        total = sum(map(len, shares))
+        is_slow = fitting.rank == 0 and total > self.options.examples
+        with progress_bar("Describing", total=total) if is_slow else nullcontext(lambda _: None) as advance:
+            for indices in shares:
+                described, measured = [], []
+                for batch in fitting.train.batches(indices.tolist(), size=CLIPS_AT_ONCE):
+                    described.append(self.ridge.standardised(self._vectors(batch)).half())
+                    measured.append(self.familiarity.measure(batch))
+                    advance(len(described[-1]))
+                blocks.append(Block(torch.cat(described), classes[indices], groups[indices]))
+                is_example = place[indices] >= 0
+                places.append(place[indices][is_example])
+                vectors.append(blocks[-1].vectors[is_example])
+                measures.append(torch.cat(measured)[is_example])
+        return blocks, places, vectors, measures
+
+
+def _number_groups(clips: Sequence[Item], classes: Tensor) -> Tensor:
+    """What is left out together: a clip's group, or else its file.
+
+    A class that lies in one group alone could never be right then, so its clips are left out one at a time.
+    """
+    names: list[object] = [clip.group or clip.path for clip in clips]
+    groups_of_class = defaultdict(set)
+    for name, label in zip(names, classes.tolist(), strict=True):
+        groups_of_class[label].add(name)
+    numbers: dict[object, int] = {}
+    keys = (
+        name if len(groups_of_class[label]) > 1 else index
+        for index, (name, label) in enumerate(zip(names, classes.tolist(), strict=True))
+    )
+    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _mixed_order(classes: np.ndarray, *, seed: int) -> np.ndarray:
+    """The clips at random, taking two of each class in turn, so that any first few hold the rare classes."""
+    shuffled = np.random.default_rng(seed).permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    turns = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
+    return by_class[np.argsort(turns // 2, kind="stable")]
+
+
+def _whole_groups(groups: Tensor, *, size: int) -> Iterator[Tensor]:
+    """The clips' indices in shares of at most `size`. Only a group that is larger than that is divided."""
+    waiting: list[Tensor] = []
+    count = 0
+    for group in groups.argsort(stable=True).split(groups.bincount().tolist()):
+        for members in group.split(size):
+            if count + len(members) > size:
+                yield torch.cat(waiting).sort().values
+                waiting, count = [], 0
+            waiting.append(members)
+            count += len(members)
+    yield torch.cat(waiting).sort().values
+
+
+def _doubts(scores: Tensor, classes: Tensor, indices: Tensor, counts: Tensor) -> Tensor:
+    """A row of (index, suggested class, its lead) for each clip that the other clips give another class."""
+    best, suggested = scores.max(dim=1)
+    lead = best - scores.gather(1, classes[:, None])[:, 0]
+    rows = torch.stack([indices.double(), suggested.double(), lead.double()], dim=1)
+    return rows[(lead > 0) & (counts[classes] > 1)]
+
+
+def _describe_choices(
+    recipe: Recipe, titles: list[tuple[str, str]], weights: list[float], *, top1: float
+) -> dict[str, str]:
+    several = len(recipe.used_inputs) > 1 and len({title for _, title in titles}) < len(titles)
+    named = (f"{name} {title}" if several else title.replace("_", " ") for name, title in titles)
+    ranked = sorted(zip(weights, named, strict=True), reverse=True)
+    rates = (
+        f"{name}: {spec.sample.steps} steps of a clip, from {spec.extract.fps:g} a second"
+        for name, spec in recipe.used_inputs.items()
+    )
+    return {
+        "Inputs": "; ".join(rates),
+        "Weights": ", ".join(f"{title} {weight:.0%}" for weight, title in ranked),
+        "Top-1 on left-out training groups": f"{top1:.1%}",
+    }
