@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from actionrec.errors import BadSource
 from actionrec.extract.playhead import Playhead
 from actionrec.extract.sources import Source
 from actionrec.recipe.inputs import Extraction
@@ -77,6 +78,14 @@ class NetworkExtractor(Extractor):
         call should use: 1 in ingest, where each core has its own job, and None for all in prediction.
         """
         raise NotImplementedError(f"{type(self).__name__} must define network(weights, device, threads).")
+
+
+def as_row(values: Any, extractor: Extractor) -> np.ndarray:
+    """Numbers as the store holds them, so that prediction sees the same ones."""
+    row = np.atleast_1d(np.asarray(values, np.float32))
+    if not np.isfinite(row).all():
+        raise BadSource(f"the extractor {extractor.kind} gave NaN or infinity")
+    return row
 
 
 def extractor_of(settings: Extraction) -> Extractor:

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 
+from actionrec.errors import ActionrecError
 from actionrec.extract import watchdog
-from actionrec.extract.base import Capture, Extractor, extractor_of
+from actionrec.extract.base import Capture, Extractor, NetworkExtractor, StepReader, as_row, extractor_of
 from actionrec.extract.playhead import TOLERANCE_SECONDS, Playhead
 from actionrec.extract.sources import Source
 from actionrec.media.video.sketch import Sketcher
@@ -42,7 +43,7 @@ def capture(
     frames = source.frames(start_seconds=max(0.0, first[0] - lead), decoder=decoder)
     with closing(frames):  # type: ignore[type-var]
         playhead = Playhead(sketcher.watch(frames) if sketcher else frames)
-        readers = [extractor.reader(source, playhead) for extractor in extractors]
+        readers = [_checked(extractor, extractor.reader(source, playhead)) for extractor in extractors]
         for seconds, number, step, is_wanted in itertools.chain([first], queue):
             playhead.move(seconds - lead)
             found = readers[number](step)
@@ -51,6 +52,26 @@ def capture(
                 ended.add(number)
             elif is_wanted:
                 yield extractors[number], step, found
+
+
+def _checked(extractor: Extractor, read: StepReader) -> StepReader:
+    """Rows of numbers become float32, and must keep one shape."""
+    if extractor.gives in ("frames", "flow") or isinstance(extractor, NetworkExtractor):
+        return read
+    shapes: set[tuple[int, ...]] = set()
+
+    def checked(step: int) -> Capture | None:
+        if (values := read(step)) is None:
+            return None
+        row = as_row(values, extractor)
+        shapes.add(row.shape)
+        if len(shapes) > 1:
+            raise ActionrecError(
+                f"The extractor {extractor.kind} gave rows of shapes {sorted(shapes)}, but must keep one."
+            )
+        return row
+
+    return checked
 
 
 def _to_read(extractor: Extractor, wanted: Iterable[int]) -> Iterator[tuple[int, bool]]:
