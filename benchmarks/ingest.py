@@ -60,8 +60,8 @@ def our_clips(paths: list[Path], output: Path, wanted: Wanted) -> None:
     import cv2
 
     from actionrec.extract.capture import capture
+    from actionrec.extract.kinds.frames import Frames
     from actionrec.extract.sources.video import VideoFile
-    from actionrec.recipe.inputs import Frames
 
     cv2.setNumThreads(1)
     steps = {Frames(fps=wanted.fps, short_side=wanted.height, quality=QUALITY): range(10**9)}

@@ -57,7 +57,8 @@ class PendingShard:
     def add(self, extracted: list[Extracted]) -> None:
         self.extracted += extracted
         if not self.needs_network:
-            added = sum(memoryview(row).nbytes for each in extracted for row in each.rows)
+            rows = (row for each in extracted for row in each.rows)
+            added = sum(len(row) if isinstance(row, bytes) else row.nbytes for row in rows)
             self.size += added
             self.is_full = self.size + added > SHARD_BYTES
 
@@ -164,7 +165,7 @@ def _decode(piece: Piece) -> tuple[dict[Table, list[Extracted]], sketch.Sketch |
     return {
         table: [Extracted(piece.key, each, _leading(rows[table.settings], each)) for each in ranges]
         for table, ranges in piece.wanted.items()
-    }, sketcher and sketcher.sketch()
+    }, sketcher.sketch() if sketcher else None
 
 
 def _check_unchanged(source: Source) -> None:

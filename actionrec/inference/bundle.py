@@ -15,11 +15,11 @@ from pydantic import BaseModel, Field
 
 from actionrec.errors import ActionrecError
 from actionrec.evaluation.lineage import Lineage
+from actionrec.extract.base import NetworkExtractor
 from actionrec.fs import files
 from actionrec.fs.formats import check_format, has_whole_tensors
 from actionrec.models.base import Shapes
 from actionrec.recipe import Recipe
-from actionrec.recipe.inputs import Network
 
 FORMAT_VERSION = 1
 WEIGHTS, EXTRACTORS = "weights.safetensors", "extractors"
@@ -41,7 +41,7 @@ class Card(BaseModel):
 
 def extractor_files(recipe: Recipe) -> set[str]:
     extracts = (each.extract for each in recipe.used_inputs.values())
-    return {f"{each.digest}.safetensors" for each in extracts if isinstance(each, Network)}
+    return {f"{each.digest}.safetensors" for each in extracts if isinstance(each, NetworkExtractor)}
 
 
 def write_bundle(folder: Path, card: Card, lineage: Lineage, *, weights: str, extractors: str) -> None:

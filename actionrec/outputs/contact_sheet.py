@@ -1,6 +1,7 @@
 """A picture of what the store holds of one clip: a strip for each table of frames or flow."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import cv2
 import numpy as np
@@ -57,7 +58,7 @@ def _strip(table: Table, runs: list[StepRun]) -> np.ndarray:
     settings = table.settings
     held = np.concatenate(held_steps(runs))
     steps = held[np.unique(np.linspace(0, len(held) - 1, COLUMNS, dtype=int))].tolist()
-    rows = StoredRows(table, runs).take(steps)
+    rows = cast(list[bytes], StoredRows(table, runs).take(steps))
     title = f"{table.uri.rpartition('/')[2]}: {len(held):,} steps at {settings.fps:g} a second"
     if isinstance(settings, Flow):
         flows = [decode_flow(row, bound=settings.bound) for row in rows]

@@ -10,6 +10,7 @@ from actionrec.datasets.clips import labels_of
 from actionrec.datasets.text import examples
 from actionrec.errors import ActionrecError
 from actionrec.evaluation.lineage import Lineage
+from actionrec.extract.kinds.features import Features
 from actionrec.extract.networks import keep_weights, weights_uri
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
@@ -19,7 +20,6 @@ from actionrec.ingestion.fill import Ingested, describe_ingest, fill_store
 from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.weights import read_checkpoint, serialise
 from actionrec.recipe import Recipe
-from actionrec.recipe.inputs import Features
 from actionrec.recipe.loading import work_out
 from actionrec.resolution import standardise
 from actionrec.runs.rejects import check_classes_survive

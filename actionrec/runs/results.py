@@ -14,11 +14,11 @@ from actionrec.evaluation.metrics import Predictions, doubt
 from actionrec.evaluation.report import Details, render_report
 from actionrec.evaluation.timelines import plain_figures, summarize_timelines
 from actionrec.extract.capture import capture
+from actionrec.extract.kinds.frames import Frames
 from actionrec.extract.sources import find_source
 from actionrec.fs import files
 from actionrec.models.catalog import model_class, model_options
 from actionrec.recipe import Recipe
-from actionrec.recipe.inputs import Frames
 from actionrec.tasks import task_of
 from actionrec.tracking.runs import Run
 from actionrec.training.checkpoints import Record

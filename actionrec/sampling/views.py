@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from actionrec.sampling.skeletons import skeleton_view
 from actionrec.sampling.timing import Span, choose_steps, count_views
 from actionrec.store.rows import Rows, StoredRows
 
-View = dict[str, Any]
-"""One sample, or a batch of them: an array or a `PictureView` for each input."""
+Part = np.ndarray | PictureView
+View = dict[str, Part]
+"""One sample: a part for each input."""
 _TIMING, _FRAMING = 1, 2
 
 
@@ -57,11 +58,11 @@ def _generator(seed: Sequence[int] | None, purpose: int) -> np.random.Generator 
     return np.random.default_rng([*seed, purpose]) if seed else None
 
 
-def load_steps(rows: Rows, steps: np.ndarray, spec: Input, *, rng: np.random.Generator | None = None) -> Any:
+def load_steps(rows: Rows, steps: np.ndarray, spec: Input, *, rng: np.random.Generator | None = None) -> Part:
     """One input's part of a view, from (T, stack) steps."""
     found, stack = rows.take(steps.ravel().tolist()), steps.shape[1]
     if spec.extract.gives in ("frames", "flow"):
-        stacks = [found[start : start + stack] for start in range(0, len(found), stack)]
+        stacks = [cast(list[bytes], found[start : start + stack]) for start in range(0, len(found), stack)]
         return picture_view(stacks, spec.extract, spec.image, rng=rng)
     if spec.extract.gives == "skeletons":
         return skeleton_view(np.stack(found), steps=spec.sample.steps, rng=rng, **spec.pose.model_dump())

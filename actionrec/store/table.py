@@ -9,7 +9,7 @@ import json
 import posixpath
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -33,7 +33,7 @@ REPAIR = "`actionrec inspect --verify --clean` removes it, and the next ingest m
 _GROUPS_AT_ONCE = 4
 _FLOATS = pa.list_(pa.float32())
 
-Row = Any
+Row = bytes | np.ndarray
 """A step's JPEG bytes or float32 array."""
 
 
@@ -143,7 +143,7 @@ class Table:
         """Write one shard, then its entry. The name follows from the content, so a retry adds nothing."""
         runs, first_row = [], 0
         for source, steps, rows in extracted:
-            shape = rows[0].shape if rows and not self.holds_bytes else ()
+            shape = np.shape(rows[0]) if rows and not self.holds_bytes else ()
             runs.append((source, steps.start, steps.stop, len(rows), first_row, shape))
             first_row += len(rows)
         entry = {"runs": runs, "rejected": dict(rejected)}
@@ -166,6 +166,7 @@ class Table:
             _numbers(steps.astype(np.int32)),
             _numbers(steps / self.settings.fps),
         ]
+        pack: Callable[[list[Any]], pa.Array]
         pack, kind = (_byte_strings, pa.binary()) if self.holds_bytes else (_float_lists, _FLOATS)
         schema = pa.schema(
             {"source": pa.string(), "step": pa.int32(), "seconds": pa.float64(), "data": kind},

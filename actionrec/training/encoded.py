@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
+from typing import cast
 
 import safetensors.torch
 
@@ -14,7 +15,6 @@ from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 from actionrec.models.base import Inputs
 from actionrec.models.weights import serialise
-from actionrec.sampling.views import View
 from actionrec.store.encoded import EncodedTable, Encoding
 from actionrec.store.rows import StoredRows
 from actionrec.store.table import Extracted, Index, Table
@@ -49,8 +49,8 @@ class EncodedLoader(Loader):
     table: Table
     index: Index = field(default_factory=Index)
 
-    def view(self, draw: Draw) -> View:
-        return safetensors.torch.load(self._rows(draw).take([0])[0])
+    def view(self, draw: Draw) -> Inputs:
+        return safetensors.torch.load(cast(bytes, self._rows(draw).take([0])[0]))
 
     def expect(self, draw: Draw) -> None:
         if files.is_remote(self.table.uri):

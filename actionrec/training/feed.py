@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 import torch
 
@@ -102,7 +103,7 @@ class Feed:
 
     def encode_now(self, draws: Sequence[Draw]) -> Inputs:
         if self._kept:
-            return collate([self._kept[draw] for draw in draws])
+            return cast(Inputs, collate([self._kept[draw] for draw in draws]))
         return self.encode(self.loader.load(draws))
 
     def encode(self, inputs: Inputs) -> Inputs:

@@ -14,7 +14,7 @@ from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.models.base import Inputs
 from actionrec.recipe.inputs import Input
-from actionrec.sampling.batches import collate, to_inputs
+from actionrec.sampling.batches import Batch, collate, to_inputs
 from actionrec.sampling.views import Footage, View
 from actionrec.store.rows import StoredRows
 from actionrec.training.samples import Draw
@@ -29,7 +29,7 @@ class Loader:
     inputs: Mapping[str, Input]
     device: torch.device
 
-    def view(self, draw: Draw) -> View:
+    def view(self, draw: Draw) -> View | Inputs:
         return self.footage[draw.clip].view(self.inputs, seed=draw.seed, number=draw.number)
 
     def load(self, draws: Sequence[Draw]) -> Inputs:
@@ -87,10 +87,10 @@ def _use_one_core(process: int) -> None:
 
 
 @dataclass
-class _Batches(data.Dataset[View | str]):
+class _Batches(data.Dataset[Batch | str]):
     loader: Loader
 
-    def __getitem__(self, draws: Sequence[Draw]) -> View | str:
+    def __getitem__(self, draws: Sequence[Draw]) -> Batch | str:
         """A user's error comes back as its message, to which DataLoader would add a traceback."""
         try:
             return collate([self.loader.view(draw) for draw in draws])

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from actionrec.datasets import Clip, Dataset
-from actionrec.extract.networks import Extractor, fetch_weights, keep_weights
+from actionrec.extract.kinds.features import Features
+from actionrec.extract.networks import Networks, keep_weights
 from actionrec.inference.bundle import Card, Lineage, write_bundle
 from actionrec.inference.model import Model
 from actionrec.media.flow.estimator import optical_flow
 from actionrec.models.catalog import build_model
 from actionrec.models.weights import serialise
 from actionrec.recipe import load_recipe
-from actionrec.recipe.inputs import Features
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import Footage
 from actionrec.training.checkpoints import Checkpoints, Progress
@@ -58,9 +58,9 @@ def features(device: torch.device) -> None:
     with tempfile.TemporaryDirectory() as folder:
         settings = Features(fps=1, pretrained=False)
         settings = settings.model_copy(
-            update={"digest": keep_weights(fetch_weights(settings), folder=folder)}
+            update={"digest": keep_weights(settings.fetch_weights(), folder=folder)}
         )
-        extractor, reference = Extractor(folder, device.type), Extractor(folder, "cpu")
+        extractor, reference = Networks(folder, device.type), Networks(folder, "cpu")
         found, expected = (np.stack(each.rows(settings, pictures[:16])) for each in (extractor, reference))
     expect("relative error of features", relative_error(found, expected), limit=1e-4)
     seconds = steps.best_seconds(lambda: extractor.rows(settings, pictures), device, repeats=2)

@@ -15,10 +15,11 @@ from typer.testing import CliRunner
 import actionrec
 from actionrec.cli import app
 from actionrec.errors import ActionrecError
+from actionrec.extract.kinds.flow import Flow
+from actionrec.extract.kinds.frames import Frames
 from actionrec.extract.sources import find_source
 from actionrec.media.flow_codec import encode_flow
 from actionrec.outputs.contact_sheet import COLUMNS, TILE_WIDTH
-from actionrec.recipe.inputs import Flow, Frames
 from actionrec.store import file_index
 from actionrec.store.file_index import FileFacts
 from actionrec.store.table import Extracted

@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader
 import actionrec
 from actionrec.errors import ActionrecError
 from actionrec.extract import sources
+from actionrec.extract.kinds.frames import Frames
 from actionrec.fs import cache, files
 from actionrec.fs import s3 as requests
-from actionrec.recipe.inputs import Frames
 from actionrec.store import file_index
 from actionrec.store.fetcher import fetcher
 from actionrec.store.rows import StoredRows

@@ -5,8 +5,8 @@ import pytest
 
 from actionrec.extract import jobs
 from actionrec.extract.isolation import isolated
+from actionrec.extract.kinds.frames import Frames
 from actionrec.extract.sources import find_source
-from actionrec.recipe.inputs import Frames
 from actionrec.store.step_ranges import END
 from actionrec.store.table import Table
 from tests.support.bad_decoders import count_frames_on_a_slow_disk

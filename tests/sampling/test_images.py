@@ -5,8 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actionrec.extract.kinds.flow import Flow
+from actionrec.extract.kinds.frames import Frames
 from actionrec.media.flow_codec import encode_flow
-from actionrec.recipe.inputs import Flow, Frames, Image
+from actionrec.recipe.inputs import Image
 from actionrec.sampling.images import IMAGENET_MEAN, IMAGENET_STD, choose_box, normalised, picture_view
 
 FLOW = Flow(fps=10, bound=20)

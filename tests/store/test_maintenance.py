@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from actionrec.errors import ActionrecError
+from actionrec.extract.kinds.features import Features
+from actionrec.extract.kinds.frames import Frames
 from actionrec.fs import files
-from actionrec.recipe.inputs import Features, Frames
 from actionrec.store import file_index
 from actionrec.store.file_index import FileFacts
 from actionrec.store.maintenance import (

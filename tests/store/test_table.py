@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actionrec.errors import ActionrecError
+from actionrec.extract.kinds.arrays import Arrays
+from actionrec.extract.kinds.flow import Flow
+from actionrec.extract.kinds.frames import Frames
 from actionrec.recipe import load_recipe
-from actionrec.recipe.inputs import Arrays, Flow, Frames
 from actionrec.recipe.loading import builtin_recipes, recipe_yaml
 from actionrec.store.rows import StoredRows
 from actionrec.store.step_ranges import END

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actionrec.recipe.inputs import Frames
+from actionrec.extract.kinds.frames import Frames
 from actionrec.store.table import Extracted, Table
 
 
