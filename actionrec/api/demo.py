@@ -12,6 +12,7 @@ from actionrec.extract.base import extractor_of
 from actionrec.fs import files
 from actionrec.recipe import Recipe, load_recipe
 from actionrec.recipe.loading import Overrides, RecipeName
+from actionrec.results import DemoResult
 from actionrec.synthetic import generate
 from actionrec.synthetic.stick_figure import ACTIONS
 from actionrec.workspace import Location, Workspace
@@ -22,10 +23,17 @@ MOST_EPOCHS = 20
 
 def demo(
     recipe: RecipeName | Recipe = "demo", overrides: Overrides = (), *, workspace: Location | None = None
-) -> dict[str, Any]:
-    """Train `recipe` from scratch on a generated figure, then predict on a new clip.
+) -> DemoResult:
+    """Train a recipe from scratch on clips of a generated figure, then predict on a new clip.
 
-    Returns `train`'s result with the `prediction`, the class that was `expected`, and the `data`.
+    Nothing is downloaded. The result is `train`'s, with the `prediction`, the class that was `expected`, and
+    the folder of the `data`.
+
+    Args:
+        recipe: A built-in recipe's name, a YAML file or a loaded recipe.
+        overrides: Changes to the recipe, as `["train.lr=0.01"]` or `{"train.lr": 0.01}`.
+        workspace: The folder of the clips, store, runs and models. By default it is `$ACTIONREC_WORKSPACE`,
+            or else `actionrec-workspace`.
     """
     loaded = load_recipe(_offline(load_recipe(recipe)), overrides)
     root = Workspace(workspace).root
@@ -46,7 +54,7 @@ def demo(
         new = generate.write_video(folder / "new.mp4", [(action, 2)], seed=unseen)
     result = train(data, loaded, workspace=root)
     prediction = load(result["model"], workspace=root).predict(new)
-    return result | {"prediction": prediction, "expected": action, "data": str(data)}
+    return {**result, "prediction": prediction, "expected": action, "data": str(data)}
 
 
 def _offline(recipe: Recipe) -> Recipe:

@@ -1,6 +1,6 @@
 """`evaluate`: score a trained model on labelled clips."""
 
-from typing import Any
+from typing import cast
 
 from actionrec.console import plural, say
 from actionrec.evaluation.report import Details
@@ -8,6 +8,7 @@ from actionrec.fs import files
 from actionrec.inference.bundle import read_card, read_lineage
 from actionrec.ingestion.fill import read_data
 from actionrec.recipe.loading import Overrides
+from actionrec.results import EvaluateResult
 from actionrec.runs.evaluating import ingest_for, score, scoring_recipe, test_part
 from actionrec.runs.prepare import note_seen_groups
 from actionrec.runs.rejects import list_rejects
@@ -18,10 +19,19 @@ from actionrec.workspace import Location, Workspace
 
 def evaluate(
     model: Location, data: Location, overrides: Overrides = (), *, workspace: Location | None = None
-) -> dict[str, Any]:
-    """Score DATA's test split, or all of it if it names no splits.
+) -> EvaluateResult:
+    """Score a trained model on DATA's test split, or on all of DATA if it names no splits.
 
-    Returns `{"top1", "top5", "count", ...}`, with the `run_id` and the `report`.
+    The figures and a report are also kept as an MLflow run.
+
+    Args:
+        model: A model's name, which means its champion or else its newest version; or an MLflow URI or
+            folder.
+        data: A label file such as a CSV, a folder of class folders or a public data set, on disk or on S3.
+        overrides: Settings that leave the model as it is, such as `["data.root=videos"]` or `{"train.device":
+            "cpu"}`.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
     """
     with Workspace(workspace) as space:
         uri, bundle = space.find_model(model)
@@ -44,4 +54,5 @@ def evaluate(
                 Details(rejected=list_rejects(ingested)),
             )
             logged = log_results(space, tracked, scored, recipe, facts=facts, history=[], details=details)
-    return logged["test"] | {"seen_in_training": len(seen), "run_id": tracked.id, "report": logged["report"]}
+    about = {"seen_in_training": len(seen), "run_id": tracked.id, "report": logged["report"]}
+    return cast(EvaluateResult, logged["test"] | about)

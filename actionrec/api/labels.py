@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TypedDict
 
-from actionrec.datasets.clips import Split
 from actionrec.datasets.label_files.base import Export
 from actionrec.datasets.reading import read_labels
 from actionrec.datasets.recordings import by_path
@@ -13,26 +11,13 @@ from actionrec.outputs.annotations import LABEL_WRITERS, LabelOutput
 from actionrec.outputs.writers import checked_output
 from actionrec.recipe.data import DataSettings
 from actionrec.recipe.loading import Overrides, named_fields, parse_overrides, validate
+from actionrec.results import LabelRow, LabelsResult
 from actionrec.workspace import Location
-
-
-class LabelRow(TypedDict):
-    path: str
-    label: str
-    group: str | None
-    split: Split | None
-    start_seconds: float | None
-    stop_seconds: float | None
-
-
-class Labels(TypedDict):
-    rows: list[LabelRow]
-    notes: list[str]
 
 
 def labels(
     data: Location, overrides: Overrides = (), *, output: Location | Sequence[Location] = ()
-) -> Labels:
+) -> LabelsResult:
     """List the labelled rows that DATA is read as, and optionally write them in another format.
 
     Rows whose recording is absent are listed too. A point event starts and stops at once, and only the splits
@@ -74,4 +59,4 @@ def labels(
         )
         for clip in dataset.clips
     ]
-    return Labels(rows=rows, notes=dataset.notes)
+    return LabelsResult(rows=rows, notes=dataset.notes)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from typing import cast
 
 from actionrec.console import plural, say
 from actionrec.datasets import BACKGROUND, Clip, list_inputs
@@ -19,12 +20,20 @@ from actionrec.outputs.writers import MOST_DRAWN, WRITERS, Answer, checked_outpu
 from actionrec.recipe.data import DataSettings
 from actionrec.recipe.loading import validate
 from actionrec.recipe.schema import IngestSettings
+from actionrec.results import Prediction
 from actionrec.sampling.timing import Span
 from actionrec.workspace import Location, Workspace
 
 
 def load(model: Location, *, workspace: Location | None = None) -> Model:
-    """A model by MLflow URI or by name: its champion, or its newest version if it has none."""
+    """Load a trained model, to predict with it many times.
+
+    Args:
+        model: A model's name, which means its champion or else its newest version; or an MLflow URI or
+            folder.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
+    """
     with Workspace(workspace, create=False) as space:
         return Model(space.find_model(model)[1])
 
@@ -44,14 +53,30 @@ def predict(
     annotation_fps: float | None = None,
     engine: str = "auto",
     workspace: Location | None = None,
-) -> list[Answer]:
-    """An answer for each input, as `Model.predict` or `Model.timeline` gives it.
+) -> list[Prediction]:
+    """Score each input with a trained model, as `Model.predict` or `Model.timeline` does.
 
     Several files, a folder or a CSV make a batch: it is resumable, goes into a Parquet table, and answers an
     unusable input with its `reason`. A single file raises instead, and writes only the `output` asked for.
 
-    A timeline's `output` may also be a `.eaf`, `.boris`, `.labelstudio.json`, `.summary.csv` or `.mp4`.
-    `annotation_fps` is the rate at which Label Studio counts frames; by default, the one used in training.
+    Args:
+        model: A model's name, which means its champion or else its newest version; or an MLflow URI or
+            folder.
+        inputs: Files, folders, CSVs or S3 URIs.
+        at: Recognise the action around this many seconds into each input, or anticipate from there.
+        timeline: Say what happens when, as `segments`. The next four arguments go with it.
+        window: The length of a timeline's windows in seconds. By default it is a training clip's.
+        stride: The seconds between windows. By default the model chooses.
+        smooth: Scores are averaged over this many seconds. By default the model chooses.
+        threshold: Stretches whose score does not exceed this get no segment. By default the model chooses.
+        fps: The rate of an input that has no clock, such as a folder of frames or an array.
+        output: Files to write, as `.csv`, `.json`, `.jsonl` or `.parquet`. Timelines can also be written as
+            `.png`, `.eaf`, `.boris`, `.labelstudio.json`, `.summary.csv` or `.mp4`.
+        annotation_fps: The rate at which Label Studio counts frames. By default it is the one used in
+            training.
+        engine: Where a batch runs: `local`, `ray`, or `auto` to choose by its size.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
     """
     options = _timeline_options(TimelineOptions(window, stride, smooth, threshold), wanted=timeline, at=at)
     check_times(Span(), at=at)
@@ -83,9 +108,10 @@ def predict(
         if is_single:
             with naming(paths[0]):
                 if options:
-                    answers = [loaded.timeline(paths[0], **asdict(options), fps=fps)]
+                    answer = loaded.timeline(paths[0], **asdict(options), fps=fps)
                 else:
-                    answers = [loaded.predict(paths[0], at=at, fps=fps)]
+                    answer = loaded.predict(paths[0], at=at, fps=fps)
+            answers: list[Answer] = [dict(answer)]
         else:
             from actionrec.runs.batch_prediction import predict_batch
 
@@ -98,7 +124,7 @@ def predict(
     classes = [label for label in loaded.labels if label != BACKGROUND]
     for each in exports:
         each.write(Export(recordings_of(answers), classes, rates, predicted=True))
-    return answers
+    return cast(list[Prediction], answers)
 
 
 @contextmanager

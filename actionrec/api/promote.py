@@ -2,11 +2,13 @@
 
 import json
 import textwrap
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 from actionrec.console import say
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
+from actionrec.results import PromoteResult, RollbackResult
 from actionrec.tracking import champions, registry
 from actionrec.tracking.backend import Backend
 from actionrec.tracking.registry import CHALLENGER, Version
@@ -26,11 +28,21 @@ def promote(
     min_accuracy: float | None = None,
     max_class_drop: float = MAX_CLASS_DROP,
     workspace: Location | None = None,
-) -> dict[str, Any]:
-    """Make `version`, by default the challenger, the champion if it passes the gate or is forced.
+) -> PromoteResult:
+    """Compare a version with the champion, and make it the champion if it passes the gate.
 
-    The two are compared on `data`, by default the challenger's test split. `min_accuracy` is by default
-    just above the share of the commonest class. Returns `{"promoted", "version", "reason", ...}`.
+    A refusal is not an error: `promoted` is false, and `reason` says why.
+
+    Args:
+        name: The model's name, without a version.
+        version: The version to promote. By default it is the challenger.
+        data: The labelled clips to compare the two on. By default they are that version's test split.
+        force: Promote it even if it fails the gate.
+        min_accuracy: The least top-1 accuracy, from 0 to 1. By default it is just above the share of the
+            commonest class.
+        max_class_drop: The most that one class's accuracy may fall, from 0 to 1.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
     """
     from actionrec.promotion.comparison import Comparison  # it imports torch, which a rollback can do without
 
@@ -61,7 +73,7 @@ def promote(
                 forced = force and challenger != champion
                 if forced:
                     reason = f"Forced, and it would have {'passed' if passed else 'been refused'}. {reason}"
-                result = {
+                result: PromoteResult = {
                     "promoted": passed or forced,
                     "version": challenger.number,
                     "reason": reason,
@@ -74,7 +86,7 @@ def promote(
                     return result
 
 
-def _apply(tracked: Run, result: dict[str, Any], *, challenger: Version, champion: Version | None) -> bool:
+def _apply(tracked: Run, result: PromoteResult, *, challenger: Version, champion: Version | None) -> bool:
     """Record a decision and carry it out. False if `champion` has been replaced meanwhile."""
     backend = tracked.backend
     with champions.locked(backend, challenger.name):
@@ -90,8 +102,14 @@ def _apply(tracked: Run, result: dict[str, Any], *, challenger: Version, champio
     return True
 
 
-def rollback(name: str, *, workspace: Location | None = None) -> dict[str, Any]:
-    """Restore the previous champion. Returns `{"version", "previous_champion", "reason", "run_id"}`."""
+def rollback(name: str, *, workspace: Location | None = None) -> RollbackResult:
+    """Make the previous champion the champion again.
+
+    Args:
+        name: The model's name, without a version.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
+    """
     with Workspace(workspace, create=False) as space:
         backend = space.tracking
         registry.aliases(backend, _bare(name))  # refuses an unknown name
@@ -100,7 +118,7 @@ def rollback(name: str, *, workspace: Location | None = None) -> dict[str, Any]:
             if tracked := Run.reopen(backend, result["run_id"]):
                 tracked.close("FINISHED")  # whatever status an interruption gave it
             champions.end_rollback(backend, name)
-    return result
+    return cast(RollbackResult, result)
 
 
 def _roll_back(backend: Backend, name: str) -> dict[str, Any]:
@@ -139,9 +157,9 @@ def _figures(evidence: dict[str, Any]) -> dict[str, float]:
     return figures
 
 
-def _record(tracked: Run, decision: str, result: dict[str, Any], *, about: Version | None) -> None:
+def _record(tracked: Run, decision: str, result: Mapping[str, Any], *, about: Version | None) -> None:
     reason = result["reason"][:_TAG_LENGTH]
-    tracked.log_file("decision.json", json.dumps({"decision": decision} | result, indent=2).encode())
+    tracked.log_file("decision.json", json.dumps({"decision": decision, **result}, indent=2).encode())
     tracked.set_tags({"decision": decision, "reason": reason})
     tracked.describe(textwrap.fill(reason, 100))
     if about:

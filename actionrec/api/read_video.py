@@ -11,7 +11,12 @@ from actionrec.fs import files
 
 
 def read_video(path: str | os.PathLike[str], *, decoder: str = "pyav") -> Iterator[tuple[float, np.ndarray]]:
-    """Yield `(seconds, H×W×3 uint8 RGB)`, upright and in square pixels, with the first frame at 0."""
+    """Yield `(seconds, H×W×3 uint8 RGB)`, upright and in square pixels, with the first frame at 0.
+
+    Args:
+        path: A video file, on disk or on S3.
+        decoder: `pyav` or `decord`.
+    """
     try:
         source = find_source(files.absolute(path))
         source.seconds()  # refuses a truncated file now, and not at its last frame

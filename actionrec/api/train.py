@@ -1,11 +1,12 @@
 """`train`: ingest, train, test, and register a version."""
 
-from typing import Any
+from typing import cast
 
 from actionrec.ingestion.fill import read_data
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName
 from actionrec.resolution import checked_recipe
+from actionrec.results import TrainResult
 from actionrec.runs.folds import cross_validate, plan_folds
 from actionrec.runs.prepare import prepare
 from actionrec.runs.training import Request, describe_run, fit, publish, run_folder, working_in
@@ -20,10 +21,17 @@ def train(
     overrides: Overrides = (),
     *,
     workspace: Location | None = None,
-) -> dict[str, Any]:
-    """Returns `{"run_id", "model", "test": {"top1", "top5", "count", ...}, "report"}`.
+) -> TrainResult:
+    """Train a model on DATA, score it on the test split, and register it as a new version.
 
     Called again after an interruption, with the same recipe and data, it resumes.
+
+    Args:
+        data: A label file such as a CSV, a folder of class folders or a public data set, on disk or on S3.
+        recipe: A built-in recipe's name, a YAML file or a loaded recipe.
+        overrides: Changes to the recipe, as `["train.lr=0.01"]` or `{"train.lr": 0.01}`.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
     """
     loaded = checked_recipe(recipe, overrides)
     dataset = read_data(data, loaded)
@@ -39,4 +47,4 @@ def train(
             history = fit(space, job, tracked, prepared)
             pooled = cross_validate(space, prepared, folds, folder) if folds else None
             result = publish(space, tracked, prepared, job, history, request, pooled=pooled)
-    return result
+    return cast(TrainResult, result)

@@ -1,11 +1,10 @@
 """`tune`: search on the validation split, then test and register the best trial's model."""
 
-from typing import Any
-
 from actionrec.ingestion.fill import read_data
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import DEFAULT_RECIPE, Overrides, RecipeName, parse_overrides
 from actionrec.resolution import checked_recipe
+from actionrec.results import TuneResult
 from actionrec.runs.training import Request, run_folder, working_in
 from actionrec.search.results import publish_best
 from actionrec.search.running import run_search, share_cluster
@@ -22,10 +21,18 @@ def tune(
     overrides: Overrides = (),
     *,
     workspace: Location | None = None,
-) -> dict[str, Any]:
-    """Returns `train`'s result with the `best` settings, a row for each of the `trials`, and their `table`.
+) -> TuneResult:
+    """Try the recipe's `search` settings on the validation split, then test and register the best trial.
 
     Called again after an interruption, with the same recipe and data, it resumes.
+
+    Args:
+        data: A label file such as a CSV, a folder of class folders or a public data set, on disk or on S3.
+        recipe: A built-in recipe's name, a YAML file or a loaded recipe.
+        overrides: Changes to the recipe, as `["search.trials=20"]` or `{"search.trials": 20}`. A field that
+            is set here is not searched.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
     """
     loaded = checked_recipe(recipe, overrides)
     dataset = read_data(data, loaded)

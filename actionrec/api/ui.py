@@ -12,7 +12,13 @@ from actionrec.workspace import Location, Workspace
 
 
 def ui(*, port: int = 5000, workspace: Location | None = None) -> None:
-    """Serve MLflow's UI on this machine only, until interrupted."""
+    """Serve MLflow's UI on this machine only, until interrupted.
+
+    Args:
+        port: The port to listen on.
+        workspace: The folder or S3 URI of the store, runs and models. By default it is
+            `$ACTIONREC_WORKSPACE`, or else `actionrec-workspace`.
+    """
     with Workspace(workspace, create=False) as space:
         uri = space.tracking.uri
     if uri.startswith(("http:", "https:")):

@@ -9,7 +9,7 @@ import actionrec
 from actionrec.cli.shared import Data, Json, TakesOverrides, app, short, show
 
 if TYPE_CHECKING:
-    from actionrec.api.labels import LabelRow, Labels
+    from actionrec.results import LabelRow, LabelsResult
 
 ROWS_SHOWN = 5
 WRITTEN = ".eaf (ELAN), .boris, .labelstudio.json, .summary.csv or .mp4"
@@ -31,7 +31,7 @@ def labels(
     show(result, _describe(result), as_json=json)
 
 
-def _describe(result: "Labels") -> str:
+def _describe(result: "LabelsResult") -> str:
     from actionrec.console import plural
 
     rows, by_label = result["rows"], defaultdict(list)

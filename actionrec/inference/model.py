@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import safetensors.torch
@@ -19,17 +19,24 @@ from actionrec.inference.segments import Moment, TimelineOptions, segments_of, s
 from actionrec.inference.windows import HistoryPlanner, Planner, Window
 from actionrec.models.catalog import build_model
 from actionrec.models.precision import choose_bf16_attention, has_bf16
+from actionrec.results import Prediction
 from actionrec.sampling.timing import Span
 from actionrec.tasks import task_of
 
 
 class Model:
+    """A trained model, as `actionrec.load` gives it. `labels` are its classes, and `recipe` its settings."""
+
     def __init__(
         self, bundle: Path, *, device: str | None = None, isolate: bool = False, extractors: str | None = None
     ) -> None:
-        """With `isolate`, files are decoded in a child process, whose crash raises BadSource.
+        """Read a model's bundle.
 
-        `extractors` is the folder of the extractors' weights, if they have not been copied into the bundle.
+        Args:
+            bundle: The local folder of its card and weights.
+            device: The torch device to run on. By default it is a GPU, if there is one.
+            isolate: Decode files in a child process, whose crash raises BadSource.
+            extractors: The folder of the extractors' weights, if they have not been copied into the bundle.
         """
         self.bundle = bundle
         self.card = card = read_card(bundle)
@@ -65,18 +72,29 @@ class Model:
         start_seconds: float | None = None,
         stop_seconds: float | None = None,
         fps: float | None = None,
-    ) -> dict[str, Any]:
-        """Score a file or its bytes: `{"path", "label", "scores"}`, with the likeliest class first.
+    ) -> Prediction:
+        """Score a clip, giving its likeliest `label` and every class's score.
 
-        A recognition model scores the clip from `start_seconds` to `stop_seconds`, or a typical clip's
-        length around `at`. An anticipation model sees nothing after `at` seconds, by default the end, and
-        scores the next action; or it anticipates the action at `start_seconds`, as in evaluation. `fps` is
-        the rate of an input with no clock.
+        An anticipation model scores the next action instead, from what comes before it.
+
+        Args:
+            path: A file, or its bytes.
+            at: Score a typical clip's length around this many seconds. An anticipation model sees nothing
+                after it, and by default sees all of the file.
+            start_seconds: Where the clip starts within the file. An anticipation model anticipates the action
+                that starts there, as in evaluation.
+            stop_seconds: Where the clip stops.
+            fps: The rate of an input that has no clock, such as a folder of frames or an array.
         """
         source = self.reader.source(path, fps=fps)
         return self.score(self.reader.excerpt(source, Span(start_seconds, stop_seconds), at=at))
 
-    def score(self, excerpt: Excerpt) -> dict[str, Any]:
+    def score(self, excerpt: Excerpt) -> Prediction:
+        """Score what has been read already. A batch reads in one process and scores in another.
+
+        Args:
+            excerpt: A clip's rows, from this model's `reader`.
+        """
         ((window, scores),) = self.scorer(excerpt.rows).scores([excerpt.window], bf16=False)
         return self._answer(excerpt.path, scores, unfamiliar=window.unfamiliar)
 
@@ -112,12 +130,22 @@ class Model:
         start_seconds: float | None = None,
         stop_seconds: float | None = None,
         fps: float | None = None,
-    ) -> dict[str, Any]:
-        """What happens when: `predict`'s keys, and `segments` of `{"start_seconds", "stop_seconds", ...}`.
+    ) -> Prediction:
+        """Say what happens when, as `segments`, by scoring windows that slide over a recording.
 
-        Windows of `window` seconds, `stride` apart, are scored and averaged over `smooth` seconds. Background
-        and stretches that do not exceed `threshold` get no segment. The overall scores are the windows' mean.
-        For anticipation, a segment names what comes next, and the overall scores are the last cut-off's.
+        Background and unfamiliar footage get no segment. The overall scores are the windows' mean. For
+        anticipation, a segment names what comes next, and the overall scores are the last cut-off's.
+
+        Args:
+            path: A file, or its bytes.
+            window: The length of a timeline's windows in seconds. By default it is a training clip's.
+            stride: The seconds between windows. By default the model chooses.
+            smooth: Scores are averaged over this many seconds. By default the model chooses.
+            threshold: Stretches whose score does not exceed this get no segment. By default the model
+                chooses.
+            start_seconds: Where to start within the file.
+            stop_seconds: Where to stop.
+            fps: The rate of an input that has no clock, such as a folder of frames or an array.
         """
         window, stride, smooth, threshold = self.settle(TimelineOptions(window, stride, smooth, threshold))
         source = self.reader.source(path, fps=fps)
@@ -140,10 +168,14 @@ class Model:
         )
         pace = {"window_seconds": round(window, 6), "stride_seconds": round(stride, 6)}
         answer = self._answer(source.path, overall, unfamiliar=None if None in verdicts else all(verdicts))
-        return answer | span._asdict() | pace | {"segments": segments}
+        return cast(Prediction, {**answer, **span._asdict(), **pace, "segments": segments})
 
     def settle(self, options: TimelineOptions) -> tuple[float, float, float, float]:
-        """The window, stride, smoothing and threshold, with this model's defaults filled in."""
+        """The window, stride, smoothing and threshold, with this model's defaults filled in.
+
+        Args:
+            options: What the caller asked for. None leaves the choice to the model.
+        """
         window, stride = self.planner.pace(options.window, options.stride)
         smooth, threshold = self.task.timeline_defaults(window_seconds=window)
         smooth = smooth if options.smooth is None else options.smooth
@@ -152,7 +184,14 @@ class Model:
     def slide(
         self, source: Source, span: Span, *, window: float, stride: float
     ) -> tuple[Span, Iterator[tuple[Window, np.ndarray]]]:
-        """The part of `span` that the source has, and a stream of its windows with their raw scores."""
+        """The part of `span` that the source has, and a stream of its windows with their raw scores.
+
+        Args:
+            source: The recording.
+            span: The time to cover.
+            window: Each window's length in seconds.
+            stride: The seconds between windows.
+        """
         check_times(span)
         if not source.has_end:
             raise BadSource(
@@ -168,11 +207,16 @@ class Model:
         return span, self.scorer(self.reader.rows(source, to_read)).scores(windows, bf16=self.bf16)
 
     def scorer(self, rows: Iterable[Captured]) -> Scorer:
+        """Make the object that scores windows from one stream of rows.
+
+        Args:
+            rows: What this model's `reader` captured, in order of time.
+        """
         return Scorer(self.network, self.extractor, self.planner, rows)
 
-    def _answer(self, path: str, scores: np.ndarray, *, unfamiliar: bool | None = None) -> dict[str, Any]:
+    def _answer(self, path: str, scores: np.ndarray, *, unfamiliar: bool | None = None) -> Prediction:
         told = {} if unfamiliar is None else {"unfamiliar": unfamiliar}
-        return {"path": path} | self.task.answer(self.labels, scores) | told
+        return cast(Prediction, {"path": path} | self.task.answer(self.labels, scores) | told)
 
     @torch.inference_mode()
     def _steps_ahead(self) -> int:

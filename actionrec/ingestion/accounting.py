@@ -8,6 +8,7 @@ from actionrec.console import plural, say
 from actionrec.datasets import Clip
 from actionrec.errors import ActionrecError
 from actionrec.ingestion.planning import Request
+from actionrec.results import IngestResult
 
 REASONS_SHOWN = 10
 OVERRUN_SECONDS = 1
@@ -20,7 +21,7 @@ def summarise(
     dropped: Sequence[tuple[Clip, str]],
     *,
     extracted: set[str],
-) -> dict[str, Any]:
+) -> IngestResult:
     """`ingest`'s result. A file that has no usable clip counts as rejected."""
     good = {clip.path for clip in usable}
     reasons = {**rejected, **{clip.path: reason for clip, reason in dropped if clip.path not in good}}

@@ -17,6 +17,7 @@ from actionrec.ingestion.accounting import account, note_overruns, summarise
 from actionrec.ingestion.planning import InputTables, Request
 from actionrec.recipe import Recipe
 from actionrec.resolution import choose_inputs, ready_to_train, resolve
+from actionrec.results import IngestResult
 from actionrec.sampling.views import Footage
 from actionrec.store import file_index
 from actionrec.store.file_index import FileFacts
@@ -37,7 +38,7 @@ class Ingested:
     """Each file's hash and duration, by path."""
     dropped: list[tuple[Clip, str]]
     """The other clips, each with the reason."""
-    summary: dict[str, Any]
+    summary: IngestResult
 
 
 def describe_ingest(summary: Mapping[str, Any]) -> str:

@@ -73,9 +73,9 @@ def write_json_lines(answers: Sequence[Answer], file: BinaryIO) -> None:
     file.writelines(f"{json.dumps(plain(answer))}\n".encode() for answer in answers)
 
 
-def plain(answer: Answer) -> Answer:
+def plain(answer: Mapping[str, Any]) -> Answer:
     """With its scores as a dictionary, which those of a large batch are not."""
-    return answer | {"scores": answer["scores"].copy()}
+    return {**answer, "scores": answer["scores"].copy()}
 
 
 def write_csv(answers: Sequence[Answer], file: BinaryIO) -> None:

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
@@ -10,6 +10,8 @@ from actionrec.console import say
 from actionrec.errors import ActionrecError
 from actionrec.extract.base import NetworkExtractor
 from actionrec.fs import files
+from actionrec.results import FileReason, Removed
+from actionrec.runs.contents import list_folders
 from actionrec.store import maintenance
 from actionrec.store.maintenance import Removal, Wanted
 from actionrec.store.survey import Damage, Survey, survey
@@ -29,8 +31,8 @@ def clean_workspace(
     keep_days: float,
     dry_run: bool,
     confirm: Callable[[str], bool],
-) -> dict[str, Any]:
-    """Returns what was `removed`, and what was `kept` although no run uses it, each with the reason."""
+) -> tuple[list[Removed], list[FileReason]]:
+    """Returns what was removed, and what was kept although no run uses it, each with the reason."""
     folders = (space.runs, space.splits, space.reports) if found.files else ()
     records = [file for folder in folders for file in files.list_files(folder)]
 
@@ -62,10 +64,22 @@ def clean_workspace(
         removed = maintenance.remove(waste + unused)
         for each in set(planned) - set(removed):
             kept.setdefault(each.uri, "another command has just been at work in the store")
-    return {
-        "removed": [{"kind": r.kind, "path": r.uri, "bytes": r.size, "reason": r.reason} for r in removed],
-        "kept": [{"path": uri, "reason": reason} for uri, reason in sorted(kept.items())],
-    }
+    gone = [Removed(kind=r.kind, path=r.uri, bytes=r.size, reason=r.reason) for r in removed]
+    gone += _clean_scratch(space, dry_run=dry_run)
+    return gone, [FileReason(path=uri, reason=reason) for uri, reason in sorted(kept.items())]
+
+
+def _clean_scratch(space: Workspace, *, dry_run: bool) -> list[Removed]:
+    """A batch writes its scratch folder once and then only reads it, so age alone tells that it has ended."""
+    removed: list[Removed] = []
+    for folder in list_folders(space.runs):
+        if folder.is_scratch and maintenance.age_days(folder.modified_ns) > maintenance.KEEP_DAYS:
+            reason = "a killed command left it"
+            removed.append({"kind": "scratch", "path": folder.uri, "bytes": folder.size, "reason": reason})
+            if not dry_run:
+                say(f"To remove: scratch {folder.uri} ({decimal(folder.size)}): {reason}.")
+                files.delete(folder.uri)
+    return removed
 
 
 def _wanted(space: Workspace, backend: "Backend") -> Wanted:

@@ -3,12 +3,13 @@
 import json
 import math
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from actionrec.console import say
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.recipe import load_recipe
+from actionrec.results import TrialRow, TuneResult
 from actionrec.runs.training import Request, describe_run, publish
 from actionrec.runs.workers import run
 from actionrec.search.space import describe_point, describe_value
@@ -16,7 +17,7 @@ from actionrec.search.trials import Trials
 from actionrec.workspace import Workspace
 
 
-def publish_best(home: Workspace, trials: Trials, request: Request) -> dict[str, Any]:
+def publish_best(home: Workspace, trials: Trials, request: Request) -> TuneResult:
     """Score the best trial's weights on the test split. The parent run becomes that model's run."""
     parent, best, rows = trials.parent, trials.best, _trial_rows(trials)
     table = _format_table(rows)
@@ -36,10 +37,10 @@ def publish_best(home: Workspace, trials: Trials, request: Request) -> dict[str,
     say(f"Scoring trial {best.number}, the best.")
     run(home, replace(job, train=None, recipe=load_recipe(job.recipe, {"train.workers": 1})), lambda _: None)
     result = publish(home, parent, prepared, job, best.history, request)
-    return result | {"best": best.point, "trials": rows, "table": table}
+    return cast(TuneResult, result | {"best": best.point, "trials": rows, "table": table})
 
 
-def _trial_rows(trials: Trials) -> list[dict[str, Any]]:
+def _trial_rows(trials: Trials) -> list[TrialRow]:
     return [
         {
             "trial": trial.number,
@@ -56,7 +57,7 @@ def _trial_rows(trials: Trials) -> list[dict[str, Any]]:
     ]
 
 
-def _format_table(rows: list[dict[str, Any]]) -> str:
+def _format_table(rows: list[TrialRow]) -> str:
     scores = [_scores(row["val"]) if row["val"] else {} for row in rows]
     titles = max(scores, key=len)
     lines = [["trial", *rows[0]["settings"], *titles, "epochs", "seconds", "outcome"]]

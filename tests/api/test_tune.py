@@ -17,11 +17,13 @@ from actionrec.cluster.trials import Rung, TrialStatus, find_rungs
 from actionrec.fs import files
 from actionrec.recipe import load_recipe
 from actionrec.recipe.loading import builtin_recipes, parse_overrides
+from actionrec.results import TuneResult
 from actionrec.search.space import Space
 from actionrec.search.study import Study
 from actionrec.search.trials import Trial
 from actionrec.tracking.runs import Run, close_abandoned
 from actionrec.workspace import Workspace
+from tests.support.typed import misfits
 
 MODEL = """
 import os, time
@@ -248,6 +250,7 @@ def test_a_grid_trains_every_combination_and_registers_the_best(problem, workspa
     overrides = ["search.grid.inputs.x.extract.fps=[1,2]", "search.grid.train.lr=[1e-6,0.2]"]
     result = actionrec.tune(*problem, overrides, workspace=workspace)
 
+    assert misfits(result, TuneResult) == []
     rows = result["trials"]
     assert sorted((*sorted(row["settings"].values()), row["epochs"]) for row in rows) == [
         (lr, fps, 8) for lr in (1e-6, 0.2) for fps in (1, 2)

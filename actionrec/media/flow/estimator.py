@@ -12,7 +12,7 @@ from actionrec.media.flow.tvl1 import TVL1
 
 
 @dataclass(frozen=True)
-class Prepared:
+class FlowFrame:
     """The work on one frame that both of its pairs need. It keeps no reference to the frame."""
 
     method: str
@@ -61,16 +61,16 @@ class FlowEstimator:
         self.method = method
         self._method = METHODS[method]()
 
-    def prepare(self, grey: np.ndarray) -> Prepared:
+    def prepare(self, grey: np.ndarray) -> FlowFrame:
         """Make an H×W uint8 frame ready for `between`."""
         if grey.dtype != np.uint8 or grey.ndim != 2 or not grey.size:
             raise ActionrecError(
                 f"Got a {grey.dtype} frame of shape {grey.shape}, but flow needs H×W grey uint8. "
                 "Convert it, or pass RGB frames to optical_flow."
             )
-        return Prepared(self.method, grey.shape, self._method.prepare(grey))
+        return FlowFrame(self.method, grey.shape, self._method.prepare(grey))
 
-    def between(self, a: Prepared, b: Prepared) -> np.ndarray:
+    def between(self, a: FlowFrame, b: FlowFrame) -> np.ndarray:
         """Return where each pixel of `a` went in `b`: H×W×2 float32 pixels, rightwards then downwards."""
         if a.shape != b.shape:
             raise ActionrecError(
@@ -87,9 +87,12 @@ class FlowEstimator:
 def optical_flow(
     frames: np.ndarray | Sequence[np.ndarray], *, method: str = "tvl1", device: str = "cpu"
 ) -> np.ndarray:
-    """Turn N×H×W grey or N×H×W×3 RGB uint8 frames into (N−1)×H×W×2 float32 flow in pixels, x then y.
+    """Measure the motion between consecutive frames, as (N−1)×H×W×2 float32 pixels, x then y.
 
-    `device="cuda"` runs TV-L1 on torch's current GPU, and needs the `cuda` extra.
+    Args:
+        frames: N×H×W grey or N×H×W×3 RGB uint8 frames.
+        method: `tvl1`, or the faster and rougher `dis`.
+        device: `cpu`, or `cuda` to run TV-L1 on torch's current GPU, which needs the `cuda` extra.
     """
     estimator = FlowEstimator(method)
     _check_frames(frames)
