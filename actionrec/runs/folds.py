@@ -17,6 +17,7 @@ from actionrec.fs.formats import fingerprint
 from actionrec.runs.prepare import Prepared, with_splits
 from actionrec.runs.timelines import job_timelines
 from actionrec.runs.workers import run
+from actionrec.training.job import naming_damage
 from actionrec.workspace import Workspace
 
 
@@ -62,9 +63,11 @@ def _run_fold(workspace: Workspace, prepared: Prepared, held: Members, folder: s
         files.write_bytes(record, json.dumps(fields).encode())
         for uri in (job.weights_uri, f"{folder}/checkpoint.pt"):
             files.delete(uri)
+    with naming_damage(record):
+        fields = json.loads(files.read_bytes(record))
     recordings = (
         Recording(path, [Segment(*s) for s in truth], [Segment(*s) for s in found], list(map(tuple, scored)))
-        for path, truth, found, scored in json.loads(files.read_bytes(record))
+        for path, truth, found, scored in fields
     )
     return replace(job.predictions("test"), recordings=tuple(recordings))
 

@@ -2,7 +2,9 @@
 
 import io
 import json
-from contextlib import nullcontext
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -61,9 +63,21 @@ class Job:
 
     def predictions(self, split: str) -> Predictions:
         """The result of a job that has run."""
-        with io.BufferedReader(files.open_file(self.scores_uri(split)), READ_BYTES) as file:
+        uri = self.scores_uri(split)
+        with io.BufferedReader(files.open_file(uri), READ_BYTES) as file, naming_damage(uri):
             scores = dict(np.load(file))
         return predictions_of(scores, self.scored[split], self.recipe)
+
+
+@contextmanager
+def naming_damage(uri: str) -> Iterator[None]:
+    """For reading a finished trial's or fold's file, which a command that resumes does not make again."""
+    try:
+        yield
+    except (safetensors.SafetensorError, zipfile.BadZipFile, EOFError, ValueError) as error:
+        raise ActionrecError(
+            f"{uri} is damaged. Delete its run's folder in the workspace's runs/, and run the command again."
+        ) from error
 
 
 def run_job(job: Job, report: Report) -> ActionModel:
@@ -71,7 +85,9 @@ def run_job(job: Job, report: Report) -> ActionModel:
     torch.manual_seed(job.recipe.seed)
     model = build_model(job.recipe.model, job.task).to(hardware.device)
     if job.train is None:
-        model.load_state_dict(safetensors.torch.load(files.read_bytes(job.weights_uri)))
+        with naming_damage(job.weights_uri):
+            weights = safetensors.torch.load(files.read_bytes(job.weights_uri))
+        model.load_state_dict(weights)
     elif isinstance(model, FittedModel):
         _fit(job, model, hardware, report)
     else:

@@ -1,11 +1,14 @@
 """A file that a failing disk or a stopped copy cut short is made again, or named with the way out."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 import actionrec
 from actionrec import ActionrecError
+from actionrec.training.job import run_job
+from tests.support.jobs import tiny_job
 from tests.support.released import EXPECTED, WRITTEN
 
 pytestmark = pytest.mark.usefixtures("old")
@@ -37,6 +40,24 @@ def test_an_extractors_weights_are_fetched_again(tmp_path):
     model = train(tmp_path, "anticipation", {"train.epochs": 1})["model"]
     assert weights.read_bytes() == whole
     assert actionrec.load(model).predict(tmp_path / "sequences/sequence_000.mp4")["label"]
+
+
+def test_predictions_that_are_cut_short_are_made_again(tmp_path):
+    first = actionrec.predict("sttformer", tmp_path / "skeletons")
+    parts = list(tmp_path.glob("workspace/predictions/*/parts/*"))
+    cut(parts[0])
+    assert actionrec.predict("sttformer", tmp_path / "skeletons") == first
+
+
+def test_a_finished_trials_files_are_named(tmp_path):
+    job = tiny_job("convlstm", tmp_path / "trial")
+    run_job(job, lambda history: None)
+    for path in (tmp_path / "trial").iterdir():
+        cut(path)
+    with pytest.raises(ActionrecError, match=r"trial/test\.npz is damaged\. Delete its run's folder"):
+        job.predictions("test")
+    with pytest.raises(ActionrecError, match=r"trial/weights\.safetensors is damaged"):
+        run_job(replace(job, train=None), lambda history: None)
 
 
 def test_each_file_of_a_model_is_named(tmp_path):
