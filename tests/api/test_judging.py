@@ -11,6 +11,7 @@ import pytest
 import actionrec
 from actionrec import ActionrecError
 from actionrec.cli.shared import describe_training
+from actionrec.cluster.trials import score_of
 from actionrec.evaluation.timelines import Recording, Segment, summarize_timelines
 from actionrec.runs import folds
 from actionrec.workspace import Workspace
@@ -214,3 +215,24 @@ def test_a_recording_that_is_split_by_time_is_scored_on_its_held_out_part(recipe
     assert timeline["frame_accuracy"] > 0.8
     assert actionrec.evaluate("near", data, workspace=workspace)["timeline"] == timeline
     assert actionrec.promote("near", workspace=workspace)["evidence"]["timeline"] == timeline
+
+
+@pytest.mark.ray
+def test_a_search_compares_trials_by_their_timelines(recipe, workspace, tmp_path):
+    rows = []
+    for n, split in enumerate(["train", "train", "val", "test"]):
+        rows += segment_rows(write_array(tmp_path / f"{n}.npy", "abcacb", seed=n), "abcacb", split=split)
+    # Both get every clip right, but the first is never sure enough to name a segment.
+    overrides = {
+        "model.kind": "tests.support.nearest_clip:NearestClip",
+        "search.grid": {"model.sharpness": [0.01, 8]},
+    }
+    result = actionrec.tune(
+        write_table(tmp_path / "segments.csv", rows), recipe, overrides, workspace=workspace
+    )
+
+    unsure, sure = (row["val"] for row in result["trials"])
+    assert (unsure["top1"], unsure["f1_50"], sure["top1"], sure["f1_50"]) == (1, 0, 1, 1)
+    assert result["best"] == {"model.sharpness": 8} and result["test"]["timeline"]["f1_50"] == 1
+    assert score_of(sure | {"top1": 0, "loss": 9}, "auto") > score_of(unsure, "auto")
+    assert "F1@50" in result["table"] and "top-5" not in result["table"]
