@@ -163,6 +163,7 @@ def summarize(predictions: Predictions) -> dict[str, float]:
     headline = horizons.index(predictions.headline_seconds) if predictions.headline_seconds else -1
     summary = {name: float(values[headline]) for name, values in by_horizon.items()}
     summary["count"] = len(predictions.correct)
+    summary["classes"] = len(predictions.dataset.labels)
     summary["chance"] = chance_level(predictions)
     summary["calibration_error"] = calibration_error(predictions)
     if predictions.overlapping:

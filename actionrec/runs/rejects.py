@@ -16,7 +16,8 @@ def check_classes_survive(dataset: Dataset, ingested: Ingested) -> None:
     """
     # An action at the very start of a recording cannot be anticipated, and no repair would change that.
     usable = [*ingested.dataset.clips, *(clip for clip, why in ingested.dropped if why == NO_HISTORY)]
-    budget, lost = max(0.5, ingested.recipe.data.max_rejected), {}
+    budget = max(0.5, ingested.recipe.data.max_rejected)
+    lost: dict[str, str] = {}
     for noun, split in (("clips", None), ("training clips", "train")):
         kept = _sizes(usable, split)
         for label, size in _sizes(dataset.clips, split).items():

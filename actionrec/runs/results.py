@@ -58,7 +58,7 @@ def log_results(
     result: dict[str, Any] = {}
     non_causal = is_non_causal(recipe)
     for split, predictions in scored.items():
-        metrics = task_of(recipe).metrics(predictions) | {"classes": len(predictions.dataset.labels)}
+        metrics = task_of(recipe).metrics(predictions)
         timeline = summarize_timelines(predictions.recordings) if predictions.recordings else {}
         run.log_metrics(
             metrics | plain_figures(timeline), prefix=f"final_{split}_" if split == "val" else f"{split}_"
