@@ -8,16 +8,16 @@ import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
-from actionrec.evaluation.metrics import Predictions, predictions_table
+from actionrec.evaluation.metrics import BLOCK_VALUES, Predictions, predictions_table
 from actionrec.fs.files import as_text
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import recipe_fields, recipe_yaml
@@ -124,13 +124,19 @@ class Run:
             thread.submit(self.client.log_batch, self.id, metrics).result()
 
     def log_predictions(self, name: str, predictions: Predictions) -> None:
-        sink = pa.BufferOutputStream()
-        pq.write_table(predictions_table(predictions), sink)
-        self.log_file(name, sink.getvalue().to_pybytes())
+        # Writing a row group takes several times its size in memory.
+        rows = max(1, BLOCK_VALUES // len(predictions.dataset.labels))
+        with self._new_file(name) as path:
+            pq.write_table(predictions_table(predictions), path, row_group_size=rows)
 
     def log_file(self, name: str, data: bytes) -> None:
+        with self._new_file(name) as path:
+            path.write_bytes(data)
+
+    @contextmanager
+    def _new_file(self, name: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, name).write_bytes(data)
+            yield Path(folder, name)
             self.backend.files_of(self.id).log_artifacts(folder)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import cast
 
 import torch
 
@@ -12,7 +11,6 @@ from actionrec.models.tracing import Trace
 from actionrec.models.weights import serialise
 from actionrec.recipe.inputs import Input
 from actionrec.recipe.schema import ModelSettings
-from actionrec.sampling.batches import collate, to_inputs
 from actionrec.sampling.views import Footage
 from actionrec.training.encoded import EncodedLoader, encoded_table
 from actionrec.training.hardware import Hardware
@@ -37,7 +35,8 @@ class Feed:
         self.model, self.stage, self.hardware = model, stage, hardware
         self.loader = Loader(footage, inputs, hardware.device)
         self.waiting = Stopwatch(hardware.device)
-        self._kept: dict[Draw, Inputs] = {}
+        self._kept: Inputs = {}
+        self._row_of: dict[Draw, int] = {}
 
     def test_draws(self) -> list[Draw]:
         counts = (each.count_views(self.loader.inputs) for each in self.loader.footage)
@@ -78,15 +77,21 @@ class Feed:
 
     def keep(self, draws: Sequence[Draw], *, batch_size: int) -> None:
         """Hold these in memory, encoded, unless they would take too much of it. The ranks share the work."""
-        if sum(tensor.nbytes for tensor in self.encode_now(draws[:1]).values()) * len(draws) > self._room():
+        example, hardware = self.encode_now(draws[:1]), self.hardware
+        if sum(tensor.nbytes for tensor in example.values()) * len(draws) > self._room():
             return
-        batches = in_batches(draws[self.hardware.rank :: self.hardware.ranks], batch_size)
-        mine = [{name: t.cpu() for name, t in encoded.items()} for encoded in self.encoded(batches)]
-        for shard in self.hardware.gather(list(zip(batches, mine, strict=True))):
-            for batch, on_host in shard:
-                encoded = to_inputs(on_host, self.hardware.device)
-                for row, draw in enumerate(batch):
-                    self._kept[draw] = {name: tensor[row] for name, tensor in encoded.items()}
+        kept = {name: tensor.new_empty(len(draws), *tensor.shape[1:]) for name, tensor in example.items()}
+        mine = in_batches(range(len(draws))[hardware.rank :: hardware.ranks], batch_size)
+        for rows, encoded in zip(
+            mine, self.encoded([[draws[row] for row in rows] for rows in mine]), strict=True
+        ):
+            for name, tensor in encoded.items():
+                kept[name][list(rows)] = tensor
+        for tensor in kept.values() if hardware.has_peers else ():
+            share = tensor[hardware.rank :: hardware.ranks].to("cpu", copy=True)
+            for rank, theirs in enumerate(hardware.gather(share)):
+                tensor[rank :: hardware.ranks] = theirs
+        self._kept, self._row_of = kept, {draw: row for row, draw in enumerate(draws)}
 
     def _room(self) -> int:
         """For what is kept. Every rank must find the same, since they share the work."""
@@ -103,7 +108,8 @@ class Feed:
 
     def encode_now(self, draws: Sequence[Draw]) -> Inputs:
         if self._kept:
-            return cast(Inputs, collate([self._kept[draw] for draw in draws]))
+            rows = [self._row_of[draw] for draw in draws]
+            return {name: torch.stack([kept[row] for row in rows]) for name, kept in self._kept.items()}
         return self.encode(self.loader.load(draws))
 
     def encode(self, inputs: Inputs) -> Inputs:
