@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from actionrec.extract.base import Capture, Network, NetworkExtractor
+from actionrec.extract.base import Capture, Network, NetworkExtractor, as_row
 from actionrec.fs import files
 
 
@@ -27,33 +27,17 @@ class Networks:
     """Loads each extractor's network from `weights_folder` when it is first needed. Threads may share it."""
 
     def __init__(self, weights_folder: str, device: str | None = None, *, threads: int | None = None) -> None:
-        self.weights_folder, self._device, self.threads = weights_folder, device, threads
+        self.weights_folder, self.device, self.threads = weights_folder, device, threads
         self._loaded: dict[NetworkExtractor, Network] = {}
         self._loading = threading.Lock()
 
     def rows(self, extractor: NetworkExtractor, captures: Sequence[Capture]) -> list[np.ndarray]:
         """The rows for some captures of one source."""
-        return list(self.network(extractor)(captures)) if captures else []
+        return [as_row(row, extractor) for row in self.network(extractor)(captures)] if captures else []
 
     def network(self, extractor: NetworkExtractor) -> Network:
         with self._loading:
             if extractor not in self._loaded:
                 weights = files.read_bytes(weights_uri(self.weights_folder, extractor.digest))
-                self._loaded[extractor] = extractor.network(
-                    weights, device=self._device, threads=self.threads
-                )
+                self._loaded[extractor] = extractor.network(weights, device=self.device, threads=self.threads)
         return self._loaded[extractor]
-
-
-def fetch_weights(extractor: NetworkExtractor) -> bytes:
-    return extractor.fetch_weights()
-
-
-class Extractor(Networks):
-    """`Networks`, with the torch device that a model shares with them."""
-
-    def __init__(self, weights_folder: str, device: str | None = None) -> None:
-        from actionrec.extract.torch_networks import choose_device
-
-        super().__init__(weights_folder, device)
-        self.device = choose_device(device)

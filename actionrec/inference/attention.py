@@ -15,6 +15,7 @@ from actionrec.extract.vision_transformer import VisionTransformer
 from actionrec.inference.model import Model
 from actionrec.inference.reader import Readable
 from actionrec.models.base import ActionModel
+from actionrec.sampling.images import PictureView
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import load_steps
 from actionrec.store.rows import MemoryRows
@@ -47,7 +48,7 @@ def explain_clip(model: Model, path: Readable, *, at: float | None, fps: float |
     if isinstance(spec.extract, Embeddings) and attention.gradients is not None:
         steps = view[attention.input][:, 0].tolist()
         captured = {step: each for settings, step, each in excerpt.rows if settings == spec.extract}
-        pictures, network = [captured[step] for step in steps], model.extractor.network(spec.extract)
+        pictures, network = [captured[step] for step in steps], model.extractors.network(spec.extract)
         assert isinstance(network, VisionTransformer)
         evidence = network.evidence(pictures, attention.gradients[0].cpu().numpy())
         return Explanation(
@@ -78,10 +79,12 @@ def explain_clip(model: Model, path: Readable, *, at: float | None, fps: float |
     found = capture(source, {frames: np.unique(steps).tolist()}, decoder=model.recipe.data.decoder)
     rows = MemoryRows(END, {step: row for _, step, row in found})
     plain = spec.image.model_copy(update={"mean": None, "std": None})
+    shown = load_steps(rows, steps, spec.model_copy(update={"extract": frames, "image": plain}))
+    assert isinstance(shown, PictureView)
     return Explanation(
         model.score(excerpt),
         (steps[:, 0] / frames.fps).tolist(),
-        load_steps(rows, steps, spec.model_copy(update={"extract": frames, "image": plain})).pixels,
+        shown.pixels,
         {title: spread(each) for title, each in maps.items()},
         None if weights is None else spread(weights),
     )

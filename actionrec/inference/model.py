@@ -10,8 +10,9 @@ import safetensors.torch
 import torch
 
 from actionrec.errors import BadSource
-from actionrec.extract.networks import Extractor
+from actionrec.extract.networks import Networks
 from actionrec.extract.sources import Source
+from actionrec.extract.torch_networks import choose_device
 from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, read_card
 from actionrec.inference.reader import Captured, Excerpt, Readable, Reader, check_times
 from actionrec.inference.scoring import Scorer
@@ -42,8 +43,8 @@ class Model:
         self.card = card = read_card(bundle)
         self.recipe, self.labels = card.recipe, card.labels
         self.task = task_of(self.recipe)
-        self.extractor = Extractor(extractors or str(bundle / EXTRACTORS), device)
-        self.device = self.extractor.device
+        self.extractors = Networks(extractors or str(bundle / EXTRACTORS), device)
+        self.device = choose_device(device)
         with torch.random.fork_rng(devices=[]):
             self.network = build_model(self.recipe.model, card.task)
         self.network.load_state_dict(safetensors.torch.load_file(bundle / WEIGHTS))
@@ -212,7 +213,7 @@ class Model:
         Args:
             rows: What this model's `reader` captured, in order of time.
         """
-        return Scorer(self.network, self.extractor, self.planner, rows)
+        return Scorer(self.network, self.extractors, self.planner, rows, self.device)
 
     def _answer(self, path: str, scores: np.ndarray, *, unfamiliar: bool | None = None) -> Prediction:
         told = {} if unfamiliar is None else {"unfamiliar": unfamiliar}

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from actionrec.errors import BadSource
-from actionrec.extract.networks import Extractor
+from actionrec.extract.base import Capture, NetworkExtractor
+from actionrec.extract.networks import Networks
 from actionrec.inference.reader import Captured
 from actionrec.inference.windows import Planner, Steps, Window
 from actionrec.models.base import ActionModel, Inputs
-from actionrec.recipe.inputs import Extract, Network
+from actionrec.recipe.inputs import Extraction
 from actionrec.sampling.batches import collate, to_inputs
-from actionrec.sampling.views import load_steps
+from actionrec.sampling.views import Part, load_steps
 from actionrec.store.rows import MemoryRows
 from actionrec.store.step_ranges import END
 from actionrec.store.table import Row
@@ -29,14 +30,21 @@ class Scorer:
     """One pass over one source, whose `rows` arrive in time order."""
 
     def __init__(
-        self, network: ActionModel, extractor: Extractor, planner: Planner, rows: Iterable[Captured]
+        self,
+        network: ActionModel,
+        extractors: Networks,
+        planner: Planner,
+        rows: Iterable[Captured],
+        device: torch.device,
     ) -> None:
-        self.network, self.extractor, self.planner = network, extractor, planner
-        self.inputs, self.device = planner.inputs, extractor.device
+        self.network, self.extractors, self.planner = network, extractors, planner
+        self.inputs, self.device = planner.inputs, device
         self.batch = CPU_BATCH if self.device.type == "cpu" else GPU_BATCH
         self._arriving = iter(rows)
-        self._arrived: dict[Extract, dict[int, Row]] = {spec.extract: {} for spec in self.inputs.values()}
-        self._rows: dict[Extract, dict[int, Row]] = {settings: {} for settings in self._arrived}
+        self._arrived: dict[Extraction, dict[int, Capture]] = {
+            spec.extract: {} for spec in self.inputs.values()
+        }
+        self._rows: dict[Extraction, dict[int, Row]] = {settings: {} for settings in self._arrived}
         self._encoded: dict[str, dict[tuple[int, ...], Tensor]] = {name: {} for name in self.inputs}
 
     def scores(self, windows: Iterable[Window], *, bf16: bool) -> Iterator[tuple[Window, np.ndarray]]:
@@ -93,7 +101,7 @@ class Scorer:
         return torch.stack([known[stack] for stack in stacks]).unflatten(0, (len(views), -1))
 
     def _tensors(self, views: list[Steps]) -> Inputs:
-        def part(name: str, steps: np.ndarray) -> object:
+        def part(name: str, steps: np.ndarray) -> Part:
             spec = self.inputs[name]
             return load_steps(MemoryRows(END, self._rows[spec.extract]), steps, spec)
 
@@ -112,7 +120,7 @@ class Scorer:
                     )
                 self._arrived[item[0]][item[1]] = item[2]
             new = [arrived.pop(step) for step in steps]
-            made = self.extractor.rows(settings, new) if isinstance(settings, Network) else new
+            made = self.extractors.rows(settings, new) if isinstance(settings, NetworkExtractor) else new
             rows.update(zip(steps, made, strict=True))
 
     def _forget_before(self, window: Window) -> None:

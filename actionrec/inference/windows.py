@@ -9,7 +9,7 @@ import numpy as np
 
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.recipe import Recipe
-from actionrec.recipe.inputs import Extract, Input, Sampling
+from actionrec.recipe.inputs import Extraction, Input, Sampling
 from actionrec.sampling.timing import (
     NO_HISTORY,
     Span,
@@ -46,7 +46,7 @@ class Window(NamedTuple):
     unfamiliar: bool | None = None
     """Set when it is scored, by a model that can tell."""
 
-    def earliest_step(self, settings: Extract) -> int:
+    def earliest_step(self, settings: Extraction) -> int:
         """Neither this window nor a later one uses a step before this."""
         return math.floor((self.span.start_seconds or 0) * settings.fps) - 1
 

@@ -98,17 +98,6 @@ def parse_extraction(fields: Any) -> Any:
     return found.model_validate(fields)
 
 
-def __getattr__(name: str) -> Any:
-    """The names that have moved to `actionrec.extract`, until their last importers follow."""
-    if name == "Extract":
-        return Extraction
-    if name == "Network":
-        return find_class("actionrec.extract.base:NetworkExtractor", None, what="extractor")
-    if name.lower() in EXTRACTORS:
-        return find_class(EXTRACTORS[name.lower()], None, what="extractor")
-    raise AttributeError(name)
-
-
 class Sampling(Section):
     """Which stored steps a model sees."""
 
