@@ -180,7 +180,7 @@ def measure(name: str, clips: Path, output: Path, wanted: Wanted) -> Measured:
         command = ["benchmarks.ingest", "--peer", name, clips, output, *map(str, wanted)]
     else:
         settings = [f"inputs.rgb.extract.fps={wanted.fps}", f"inputs.rgb.extract.short_side={wanted.height}"]
-        command = ["actionrec", "ingest", clips, "-w", output, *settings, *OURS[name]]
+        command = ["actionrec", "ingest", clips, "-r", "tsn-rgb", "-w", output, *settings, *OURS[name]]
     cores = sorted(os.sched_getaffinity(0))[: 1 if name.endswith("one-core") else None]
     os.sync()  # so that no side pays for writing out an earlier one's files
     began, cpu = time.perf_counter(), children_cpu()

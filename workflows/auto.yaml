@@ -15,7 +15,7 @@ inputs:
 model:
   kind: auto
 train:
-  include_val: true
+  include_val: always
 search:
   space:
     model.regularisation: {low: 0.1, high: 30, log: true}

@@ -1,4 +1,4 @@
-description: "The quick default: a linear classifier on frozen DINOv2 features of eight frames."
+description: "A linear classifier on frozen DINOv2 features of eight frames."
 inputs:
   rgb:
     extract: {kind: frames, fps: 5, short_side: 224}

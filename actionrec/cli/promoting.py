@@ -25,7 +25,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="A registered model.")
 def tune(
     data: Data,
     overrides: Overrides = None,
-    recipe: RecipeName = "tsn-rgb",
+    recipe: RecipeName = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:

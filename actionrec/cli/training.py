@@ -38,7 +38,7 @@ def demo(
 def ingest(
     data: Data,
     overrides: Overrides = None,
-    recipe: RecipeName = "tsn-rgb",
+    recipe: RecipeName = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
@@ -54,7 +54,7 @@ def ingest(
 def train(
     data: Data,
     overrides: Overrides = None,
-    recipe: RecipeName = "tsn-rgb",
+    recipe: RecipeName = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:

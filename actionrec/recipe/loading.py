@@ -15,7 +15,7 @@ from actionrec.recipe.section import Section
 from actionrec.recipe.training import StageSettings
 from actionrec.recipe.user_code import names_file
 
-DEFAULT_RECIPE = "tsn-rgb"
+DEFAULT_RECIPE = "auto"
 MAX_RECIPE_BYTES, MAX_RECIPE_VALUES = 1 << 20, 100_000
 Overrides = Mapping[str, Any] | Sequence[str]
 RecipeName = str | os.PathLike[str]

@@ -69,8 +69,9 @@ class Training(StageSettings):
     """Settings by the name of the model's stage."""
     loss: LossSettings | None = Field(None, exclude_if=lambda loss: loss is None)
     """Learn by this instead of the task's loss, which is cross-entropy."""
-    include_val: bool = False
-    """Train on the clips set aside for validation too, unless DATA names them, and keep the last epoch."""
+    include_val: bool | Literal["always"] = False
+    """Train on the clips set aside for validation too, and keep the last epoch. Those that DATA itself names
+    are included only by `always`, and only if there are test clips."""
     workers: int = Field(1, ge=1)
     """Data-parallel processes, with a GPU each if `device` gives GPUs."""
     device: Literal["auto", "cpu", "gpu"] = "auto"

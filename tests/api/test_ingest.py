@@ -69,7 +69,7 @@ def test_a_segment_stores_only_its_own_steps(tmp_path):
     write_video(tmp_path / "long.mp4", [("wave", 20)], seed=0)
     header, csv = "path,label,start_seconds,stop_seconds\n", tmp_path / "segments.csv"
     csv.write_text(header + "long.mp4,a,10,11\nlong.mp4,b,30,31\ngone.mp4,b,0,1\n")
-    summary = actionrec.ingest(csv, workspace=tmp_path / "workspace")
+    summary = actionrec.ingest(csv, "tsn-rgb", workspace=tmp_path / "workspace")
     assert [each["reason"] for each in summary["rejected"]] == ["there is no such file"]
     assert [each["start_seconds"] for each in summary["skipped_segments"]] == [30]
     csv.write_text(header + "long.mp4,a,10.4,12\n")

@@ -109,7 +109,7 @@ def expected_rows(clips, tmp_path_factory):
 
 
 def test_two_ingests_at_once_corrupt_nothing(clips, expected_rows, tmp_path):
-    line = command_line("ingest", clips, "-w", tmp_path / "workspace", overrides=QUICK_RGB)
+    line = command_line("ingest", clips, "-r", "tsn-rgb", "-w", tmp_path / "workspace", overrides=QUICK_RGB)
     with Started(line, log=tmp_path / "one") as one, Started(line, log=tmp_path / "two") as two:
         assert [each.result()["stored"] + each.result()["reused"] for each in (one, two)] == [60, 60]
     # Both may store a clip, and a reader takes either copy.
@@ -118,7 +118,7 @@ def test_two_ingests_at_once_corrupt_nothing(clips, expected_rows, tmp_path):
 
 def test_a_full_disk_corrupts_nothing(clips, expected_rows, tmp_path):
     disk, size = tmp_path / "disk", sum(len(row[-1]) for row in expected_rows)
-    line = command_line("ingest", clips, "-w", disk, overrides=QUICK_RGB)
+    line = command_line("ingest", clips, "-r", "tsn-rgb", "-w", disk, overrides=QUICK_RGB)
     script = f'"$@"; rm "{disk}/filler" && "$@" && cp -r "{disk}" "{tmp_path}/kept"'
     filling = f'head -c {2 * size} /dev/zero > "{disk}/filler"; '
     command = on_private_disk(disk, ["sh", "-c", filling + script, "sh", *line], size=int(2.9 * size))

@@ -39,7 +39,8 @@ def test_a_shard_that_cannot_be_written_fails_its_job(source, failing, tmp_path,
 def test_ingest_imports_no_heavy_library(source, tmp_path):
     (tmp_path / "clips.csv").write_text(f"path,label\n{source.path},a\n")
     script = (
-        "import sys, actionrec; actionrec.ingest(sys.argv[1], workspace=sys.argv[2]); print(*sys.modules)"
+        "import sys, actionrec; actionrec.ingest(sys.argv[1], 'tsn-rgb', workspace=sys.argv[2]); "
+        "print(*sys.modules)"
     )
     found = subprocess.check_output(
         [sys.executable, "-c", script, tmp_path / "clips.csv", tmp_path], text=True

@@ -50,7 +50,7 @@ def test_ingest_of_30_minutes_takes_little_more_memory_than_of_3(videos, tmp_pat
     peaks = {}
     for minutes, path in videos.items():
         # With no model setting, torch is not imported, and its weight hides no growth.
-        command = command_line("ingest", path.parents[1], "-w", tmp_path / str(minutes))
+        command = command_line("ingest", path.parents[1], "-r", "tsn-rgb", "-w", tmp_path / str(minutes))
         # With more decoders than the short video has pieces, the long one would just use more of them.
         result, peaks[minutes] = run_watched(["env", "LOKY_MAX_CPU_COUNT=2", *command], log=tmp_path / "log")
         assert result["stored"] == 1

@@ -99,7 +99,7 @@ class Trial:
                 while any(node.family("ray::Map") for node in self.nodes):
                     time.sleep(0.2)
             finished, since = {row[1] for row in stored_rows(self.workspace)}, len(self.s3.proxy.requests)
-            driver = self.start("ingest", self.data)
+            driver = self.start("ingest", self.data, "-r", "tsn-rgb")
             self.tally["clips kept over a restart"] += len(finished) - earlier
             while faults and driver.running:
                 if faults[-1] == "driver":  # once there is finished work that its successor could redo
@@ -129,7 +129,7 @@ class Trial:
         settings |= {"train.cached_views": 0, "train.select": "last", "data.val_fraction": 0}
         driver = None
         while driver is None or driver.wait() < 0:
-            driver = self.start("train", str(self.folder / "train.csv"), **settings)
+            driver = self.start("train", str(self.folder / "train.csv"), "-r", "tsn-rgb", **settings)
             while faults and self.passes(driver, "PUT", "checkpoint.pt", self.random.randint(3, 6)):
                 if self.strike(faults[-1], driver, worker="ray::RayTrainWorker"):
                     faults.pop()
