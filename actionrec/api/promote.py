@@ -62,8 +62,8 @@ def promote(
                 tracked.set_tags({"data": files.absolute(data) if data else "the challenger's test split"})
                 passed, reason, evidence = False, f"Version {challenger.number} is the champion already.", {}
                 if challenger != champion:
-                    contest = Comparison(space, models, data)
-                    verdict, predictions = contest.hold(
+                    comparison = Comparison(space, models, data)
+                    verdict, predictions = comparison.decide(
                         min_accuracy=min_accuracy, max_class_drop=max_class_drop
                     )
                     passed, reason, evidence = verdict.passed, verdict.reason, verdict.evidence

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from actionrec.datasets.clips import Clip, Range, Split
 from actionrec.datasets.leaks import Members
 from actionrec.datasets.recordings import MARGIN_SECONDS
-from actionrec.datasets.saved_splits import Record, SplitMemory
+from actionrec.datasets.saved_splits import SavedSplit, SplitMemory
 from actionrec.datasets.text import examples
 from actionrec.datasets.time_splits import choose_range, cut
 from actionrec.errors import ActionrecError
@@ -105,7 +105,7 @@ class Carving:
             units = [unit for members in self.sets for unit in self._units(members, ranges, {"train"})]
         notes = self._note_share(units, by_time=bool(ranges))
 
-        made = Record(ranges=ranges)
+        made = SavedSplit(ranges=ranges)
         for unit in units:
             for name in self.names_of(unit.members):
                 made.footage[name] = "train" if name in ranges or not unit.split else unit.split
@@ -148,13 +148,13 @@ class Carving:
             if part
         ]
 
-    def _following(self, records: list[Record]) -> tuple[list[_Unit], dict[str, list[Range]]]:
+    def _following(self, records: list[SavedSplit]) -> tuple[list[_Unit], dict[str, list[Range]]]:
         """Each set as the first of `records` that knows it has it."""
         units: list[_Unit] = []
         ranges: dict[str, list[Range]] = {}
         for members in self.sets:
             names, groups = self.names_of(members), self.groups_of(members)
-            record = next((each for each in records if each.recall(names, groups)), Record())
+            record = next((each for each in records if each.recall(names, groups)), SavedSplit())
             ranges |= {name: record.ranges[name] for name in names if name in record.ranges}
             units += self._units(members, ranges, record.recall(names, groups))
         return units, ranges

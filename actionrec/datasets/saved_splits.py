@@ -14,7 +14,7 @@ def digest(text: str) -> str:
 
 
 @dataclass
-class Record:
+class SavedSplit:
     """Where one DATA's footage and groups went when one split was made."""
 
     footage: dict[str, Split] = field(default_factory=dict)
@@ -55,22 +55,24 @@ class SplitMemory:
         if self.related and self.related[0].data == data:
             self.own, self._uri = self.related[0], ranked[0][0][-1]
         else:
-            self.own = Record(data=data)
+            self.own = SavedSplit(data=data)
             self._uri = files.join(folder, f"{digest(repr((data, sorted(names))))}.json")
 
-    def save(self, made: Record) -> None:
+    def save(self, made: SavedSplit) -> None:
         own = self.own
         kept = {name: ranges for name, ranges in own.ranges.items() if name not in made.footage}
-        record = Record(own.footage | made.footage, own.groups | made.groups, kept | made.ranges, own.data)
+        record = SavedSplit(
+            own.footage | made.footage, own.groups | made.groups, kept | made.ranges, own.data
+        )
         if record != own:
             files.write_bytes(self._uri, json.dumps(asdict(record)).encode())
 
 
-def _read(uri: str) -> Record:
+def _read(uri: str) -> SavedSplit:
     try:
         saved = json.loads(files.read_bytes(uri))
         ranges = {name: [(a, b) for a, b in its] for name, its in saved.get("ranges", {}).items()}
-        return Record(dict(saved["footage"]), dict(saved["groups"]), ranges, saved.get("data"))
+        return SavedSplit(dict(saved["footage"]), dict(saved["groups"]), ranges, saved.get("data"))
     except (ValueError, KeyError, TypeError, AttributeError):
         raise ActionrecError(
             f"The remembered splits in {uri} are damaged. Restore the file, or delete it to split anew."

@@ -63,7 +63,9 @@ def judge(
     if challenger.recordings and champion.recordings:
         for role, each in (("challenger", challenger), ("champion", champion)):
             found[f"{role}_timeline"] = summarize_timelines([_only(theirs, one) for one in each.recordings])
-        no_worse = _merit(found["challenger_timeline"]) >= _merit(found["champion_timeline"])
+        no_worse = _timeline_score(found["challenger_timeline"]) >= _timeline_score(
+            found["champion_timeline"]
+        )
     sound = no_worse and not found["collapsed"]
     joint = "and" if accurate == sound else "but"
     comparison = _word_comparison(found, no_worse=no_worse, new_classes=evidence["new_classes"])
@@ -156,7 +158,7 @@ def _only(labels: set[str], recording: Recording) -> Recording:
     return replace(recording, truth=truth, predicted=predicted, stretches=recording.scored)
 
 
-def _merit(timeline: dict[str, Any]) -> tuple[float, float]:
+def _timeline_score(timeline: dict[str, Any]) -> tuple[float, float]:
     return timeline["f1_50"], timeline["frame_accuracy"]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from actionrec.console import plural, say
 from actionrec.datasets import Clip
 from actionrec.errors import ActionrecError
-from actionrec.ingestion.planning import Request
+from actionrec.ingestion.planning import ClipRequest
 from actionrec.results import IngestResult
 
 REASONS_SHOWN = 10
@@ -37,7 +37,7 @@ def summarise(
     }
 
 
-def note_overruns(requests: Iterable[Request]) -> None:
+def note_overruns(requests: Iterable[ClipRequest]) -> None:
     """Times in milliseconds or frames would otherwise pass for seconds."""
     late = [r for r in requests if r.seconds and (r.clip.stop_seconds or 0) > r.seconds + OVERRUN_SECONDS]
     if late:

@@ -14,7 +14,7 @@ from actionrec.extract.base import NetworkExtractor
 from actionrec.extract.sources import Source, find_sources, why_unreadable
 from actionrec.fs import files
 from actionrec.ingestion.accounting import account, note_overruns, summarise
-from actionrec.ingestion.planning import InputTables, Request
+from actionrec.ingestion.planning import ClipRequest, InputTables
 from actionrec.recipe import Recipe
 from actionrec.resolution import choose_inputs, ready_to_train, resolve
 from actionrec.results import IngestResult
@@ -89,7 +89,7 @@ def fill_store(
         rejected |= {path: facts.reason for path, facts in known.items() if facts.reason}
         rejected = inputs.past_limits(dataset.clips, sources) | rejected
         clips = (clip for clip in dataset.clips if clip.path not in rejected)
-        requests = [Request.of(clip, sources[clip.path], known[clip.path]) for clip in clips]
+        requests = [ClipRequest.of(clip, sources[clip.path], known[clip.path]) for clip in clips]
         inputs.read(inputs.tables.values())
         pieces = inputs.plan(requests)
         _extract(engine, workspace, pieces)

@@ -21,7 +21,7 @@ from actionrec.store.step_ranges import END, difference
 from actionrec.store.table import Index, Table
 
 
-class Request(NamedTuple):
+class ClipRequest(NamedTuple):
     """A clip, in the store's terms."""
 
     clip: Clip
@@ -32,7 +32,7 @@ class Request(NamedTuple):
     """The source's duration."""
 
     @classmethod
-    def of(cls, clip: Clip, source: Source, facts: FileFacts) -> "Request":
+    def of(cls, clip: Clip, source: Source, facts: FileFacts) -> "ClipRequest":
         source = replace(source.at_rate(clip.fps), probed_seconds=facts.seconds)
         key = f"{facts.content}@{source.fps!r}" if source.fps else facts.content
         return cls(clip, source, key, source.seconds())
@@ -66,7 +66,7 @@ class InputTables:
             if (reason := why_past_limits(sources[path].at_rate(fps), table.settings))
         }
 
-    def plan(self, requests: list[Request]) -> list[Piece]:
+    def plan(self, requests: list[ClipRequest]) -> list[Piece]:
         """The steps that clips need and the store lacks. Files with the same content count once."""
         by_key = defaultdict(list)
         for request in requests:
@@ -78,7 +78,7 @@ class InputTables:
                 pieces += cut_pieces(same[0].source, key, missing, same[0].seconds)
         return pieces
 
-    def _missing(self, table: Table, key: str, requests: list[Request]) -> list[range]:
+    def _missing(self, table: Table, key: str, requests: list[ClipRequest]) -> list[range]:
         index = self.indexes[table]
         specs = [spec for name, spec in self.specs.items() if self.tables[name] == table]
         needed = (steps for each in requests for spec in specs for steps in each.needed_steps(spec))
@@ -88,7 +88,7 @@ class InputTables:
         return [] if key in index.rejected else difference(needed, held)
 
     def gather(
-        self, requests: list[Request], shapes: Mapping[str, tuple[int, ...]] | None
+        self, requests: list[ClipRequest], shapes: Mapping[str, tuple[int, ...]] | None
     ) -> tuple[list[Clip], list[Footage], list[tuple[Clip, str]]]:
         """The usable clips, their rows, and the reason for each of the others."""
         rows: dict[str, dict[str, StoredRows]] = {request.key: {} for request in requests}
@@ -119,7 +119,7 @@ class InputTables:
         )
 
 
-def _settle_length(rows: StoredRows, request: Request, spec: Input) -> str | None:
+def _settle_length(rows: StoredRows, request: ClipRequest, spec: Input) -> str | None:
     """Sparse rows were chosen by the source's duration. Returns a reason if the source fell short of it."""
     if length := sparse_length(spec, seconds=request.seconds):
         if rows.length < length:

@@ -16,7 +16,14 @@ from actionrec.models.backbones import backbone_normalisation, create_backbone
 from actionrec.models.base import ActionModel, Attention, Inputs, Normalisation, Shapes, Stage
 from actionrec.models.cbam import CBAM, Arrangement, SpatialGate
 from actionrec.models.compiling import compilable
-from actionrec.models.resnet3d_blocks import Block, Conv3d, FewAtATime, MaxPool3d, amplify_norm, amplify_stage
+from actionrec.models.resnet3d_blocks import (
+    Conv3d,
+    FewAtATime,
+    MaxPool3d,
+    ResidualBlock,
+    amplify_norm,
+    amplify_stage,
+)
 from actionrec.models.sequences import run_lstm, unsuitable_inputs
 from actionrec.recipe.section import Section
 
@@ -102,7 +109,9 @@ class ResNet3D(ActionModel):
             stride = (2 if options.time_steps << index <= 8 else 1, 2, 2) if index else (1, 1, 1)
             blocks = nn.Sequential()
             for _ in range(count):
-                blocks.append(Block(channels, width, out, stride=stride, cbam=self._cbam(out, "every_block")))
+                blocks.append(
+                    ResidualBlock(channels, width, out, stride=stride, cbam=self._cbam(out, "every_block"))
+                )
                 channels, stride = out, (1, 1, 1)
             self.add_module(f"layer{index + 1}", blocks)
         self.last_cbam = self._cbam(channels, "ends")
@@ -181,7 +190,7 @@ class ResNet3D(ActionModel):
             amplify_norm(self.bn1, self.stem_cbam.neutralise())
             amplify_stage(self.get_submodule("layer4"), self.last_cbam.neutralise())
         for block in self.modules():
-            if isinstance(block, Block) and isinstance(block.cbam, CBAM):
+            if isinstance(block, ResidualBlock) and isinstance(block.cbam, CBAM):
                 amplify_norm(block.last_norm, block.cbam.neutralise())
 
     def attention(self, inputs: Inputs) -> Attention:

@@ -53,7 +53,7 @@ class FewAtATime(nn.Sequential):
         return torch.cat([whole(few) for few in clips.split(max(1, self.values // clips[0].numel()))])
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """A basic block, or a bottleneck if `out` exceeds `width`. `cbam` acts before the shortcut is added."""
 
     def __init__(self, channels: int, width: int, out: int, *, stride: Stride, cbam: nn.Module) -> None:
@@ -95,7 +95,7 @@ def amplify_stage(stage: nn.Module, gain: float) -> None:
     the branch's first batch norm is told to expect it.
     """
     for block in stage.children():
-        assert isinstance(block, Block)
+        assert isinstance(block, ResidualBlock)
         amplify_norm(block.last_norm, gain)
         if block.downsample is not None:
             amplify_norm(block.downsample[1], gain)

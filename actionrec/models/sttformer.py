@@ -149,7 +149,7 @@ class TupleAttention(nn.Module):
         return mixed.permute(0, 3, 1, 4, 2, 5).reshape(n, tokens, tuples, self.width)
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     def __init__(self, options: STTFormerOptions, width_in: int, width: int, query_width: int, tokens: int):
         super().__init__()
         self.options = options
@@ -174,7 +174,7 @@ class Block(nn.Module):
         return F.leaky_relu_(self.aggregate(y) + self.aggregate_shortcut(source), _SLOPE)
 
 
-class Stream(nn.Module):
+class SkeletonStream(nn.Module):
     """The network for one modality: (B, frames, persons, joints, coordinates) -> (B, K)."""
 
     positions: Tensor | None
@@ -189,7 +189,7 @@ class Stream(nn.Module):
         self.register_buffer("positions", positions, persistent=False)
         self.blocks = nn.Sequential()
         for width_out, query_width in options.blocks:
-            self.blocks.append(Block(options, width, width_out, query_width, self.tokens))
+            self.blocks.append(AttentionBlock(options, width, width_out, query_width, self.tokens))
             width = width_out
         self.classifier = nn.Linear(width, classes)
         for module in self.modules():
@@ -240,7 +240,9 @@ class STTFormer(ActionModel):
             self.register_buffer("parents", torch.tensor(parents), persistent=False)
         self.streams = nn.ModuleDict()
         for name in self.weights:
-            self.streams[name] = Stream(options, joints=joints, coordinates=coordinates, classes=task.classes)
+            self.streams[name] = SkeletonStream(
+                options, joints=joints, coordinates=coordinates, classes=task.classes
+            )
 
     def stages(self) -> dict[str, Stage]:
         return {

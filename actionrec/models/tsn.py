@@ -28,7 +28,7 @@ class TSNOptions(Section):
     """The weight of flow's logits, against 1 for frames'."""
 
 
-class Stream(nn.Module):
+class SegmentStream(nn.Module):
     def __init__(self, options: TSNOptions, spec: InputSpec, *, classes: int) -> None:
         super().__init__()
         if spec.kind not in ("frames", "flow"):
@@ -79,12 +79,12 @@ class TSN(ActionModel):
         super().__init__(options, task)
         self.options = options
         self._streams = {
-            name: Stream(options, spec, classes=task.classes) for name, spec in task.inputs.items()
+            name: SegmentStream(options, spec, classes=task.classes) for name, spec in task.inputs.items()
         }
         self.streams = nn.ModuleDict(self._streams)
         self.to(memory_format=torch.channels_last)
 
-    def stream(self, name: str) -> Stream:
+    def stream(self, name: str) -> SegmentStream:
         return self._streams[name]
 
     def frame_encoder(self, name: str) -> tuple[str, nn.Module]:

@@ -40,7 +40,7 @@ class Comparison:
     data: Location | None
     """None is the challenger's test split."""
 
-    def hold(
+    def decide(
         self, *, min_accuracy: float | None, max_class_drop: float
     ) -> tuple[Verdict, dict[str, Predictions]]:
         """The verdict, and each model's predictions if it got that far."""

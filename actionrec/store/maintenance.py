@@ -32,7 +32,7 @@ class Removal:
     reason: str
     first: tuple[str, ...] = ()
     """What must go before it, so that an interruption leaves no entry without its shard."""
-    witness: File | None = None
+    as_planned: File | None = None
     """A file as it was when this was planned. If it has changed since, a command has come to want this."""
 
 
@@ -69,7 +69,7 @@ def plan_leftovers(found: Survey, elsewhere: Iterable[File] = ()) -> list[Remova
         orphans = (file for file in table.within("shards", ".parquet") if name_of(file.uri) not in indexed)
         old += [("orphan shard", file, "it has no index entry") for file in orphans]
     return [
-        Removal(kind, file.uri, file.size, reason, witness=file)
+        Removal(kind, file.uri, file.size, reason, as_planned=file)
         for kind, file, reason in old
         if age_days(file.modified_ns) > QUIET_DAYS and not file.uri.startswith(foreign)
     ]
@@ -134,7 +134,7 @@ def remove(removals: Iterable[Removal]) -> list[Removal]:
     """Remove those that nothing has come to want since they were planned, and return them."""
     done = []
     for removal in removals:
-        before = removal.witness
+        before = removal.as_planned
         now = before and files.stat(before.uri)
         if now not in (None, before):
             continue

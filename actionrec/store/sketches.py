@@ -11,11 +11,11 @@ from actionrec.errors import ActionrecError
 from actionrec.fs import files
 from actionrec.fs.formats import fingerprint
 
-Arrays = tuple[np.ndarray, np.ndarray]
+StoredSketch = tuple[np.ndarray, np.ndarray]
 """Some steps of a video, and a row of bits for each."""
 
 
-def remember(folder: str, sketches: Sequence[tuple[str, Arrays]]) -> None:
+def remember(folder: str, sketches: Sequence[tuple[str, StoredSketch]]) -> None:
     """Add sketches, each with its video's content hash. A video may have several, of different parts."""
     contents, parts = zip(*sketches, strict=True)
     steps, bits = zip(*parts, strict=True)
@@ -26,10 +26,10 @@ def remember(folder: str, sketches: Sequence[tuple[str, Arrays]]) -> None:
     files.write_bytes(f"{folder}/{name}.npz", file.getvalue(), replace=False)
 
 
-def recall(folder: str, contents: Container[str]) -> dict[str, Arrays]:
+def recall(folder: str, contents: Container[str]) -> dict[str, StoredSketch]:
     """All that is known of these videos, with each step once and in order."""
     uris = sorted(file.uri for file in files.list_files(folder) if file.uri.endswith(".npz"))
-    parts: dict[str, dict[tuple[int, int], Arrays]] = defaultdict(dict)
+    parts: dict[str, dict[tuple[int, int], StoredSketch]] = defaultdict(dict)
     for start in range(0, len(uris), files.S3_REQUESTS):
         some = uris[start : start + files.S3_REQUESTS]
         for uri, data in zip(some, files.read_many(some), strict=True):
@@ -52,7 +52,7 @@ def _parse(uri: str, data: bytes) -> list[tuple[str, np.ndarray, np.ndarray]]:
         ) from None
 
 
-def _joined(parts: list[Arrays]) -> Arrays:
+def _joined(parts: list[StoredSketch]) -> StoredSketch:
     if len(parts) == 1:
         return parts[0]
     steps, bits = map(np.concatenate, zip(*parts, strict=True))

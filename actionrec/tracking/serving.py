@@ -61,8 +61,7 @@ class ServedModel(PythonModel):
             answer = self.model.timeline(video, **row)
         else:
             raise ActionrecError("at_seconds scores one moment and timeline all of them. Choose one.")
-        del answer["path"]
-        return answer
+        return {key: value for key, value in answer.items() if key != "path"}
 
 
 def _content(video: Any) -> bytes:

@@ -16,7 +16,7 @@ MEDIA = ("mediafilename", "mediafilepath", "mediafile")
 TIMES = ("time", "starts", "stops", "timeoffsets", "totallength")
 SLACK_SECONDS = 1  # between BORIS's measure of a video and ours
 SHORTEST_QUEUED_SECONDS = 30  # an event before this shows that its video came first, with no measuring
-Row = dict[str, Any]
+Cells = dict[str, Any]
 """Cells by squashed heading. Those of `TIMES` are numbers, or None."""
 
 
@@ -31,14 +31,14 @@ def _seconds(text: str) -> float:
     return -seconds if text.startswith("-") else seconds
 
 
-def _rows(table: tables.Table) -> Iterator[Row]:
+def _rows(table: tables.Sheet) -> Iterator[Cells]:
     """The old tabular export has its observation's name and offset above the header."""
     filled = ([cell for cell in cells if cell] for cells in table.above)
     above = {tables.squash(cells[0]): cells[1] for cells in filled if len(cells) > 1}
     headings = [tables.squash(heading) for heading in table.header]
     shared = {name: above[name] for name in ("observationid", "timeoffsets") if name in above}
     for number, cells in table.body():
-        row: Row = shared | dict(zip(headings, cells, strict=False))
+        row: Cells = shared | dict(zip(headings, cells, strict=False))
         row["media"] = next((row[name] for name in MEDIA if row.get(name, "NA") not in ("", "NA")), None)
         for name in TIMES:
             cell, is_needed = row.get(name, ""), row["media"] and name in TIMES[:3] and name in headings
@@ -54,11 +54,11 @@ def _rows(table: tables.Table) -> Iterator[Row]:
         yield row
 
 
-def _behaviours(rows: list[Row], observation: str) -> list[Behaviour]:
+def _behaviours(rows: list[Cells], observation: str) -> list[Behaviour]:
     if rows[0]["time"] is None:
         return [Behaviour(r.get("behavior", ""), r.get("subject", ""), r["starts"], r["stops"]) for r in rows]
 
-    def event(row: Row) -> Event:
+    def event(row: Cells) -> Event:
         modifiers = "|".join(cell for name, cell in row.items() if name.startswith("modifier"))
         return Event(row["time"], row.get("subject", ""), row.get("behavior", ""), modifiers, row["status"])
 
@@ -84,7 +84,7 @@ def _unplaced(video: str) -> ValueError:
     )
 
 
-def _measured_queue(file: LabelFile, rows: list[Row], offset: float) -> Queue:
+def _measured_queue(file: LabelFile, rows: list[Cells], offset: float) -> Queue:
     """Old exports give only the whole queue's length, and do not name a video in which nothing happens."""
     times = defaultdict(list)
     for row in rows:
@@ -111,7 +111,7 @@ def _measured_queue(file: LabelFile, rows: list[Row], offset: float) -> Queue:
     return queue
 
 
-def _queue(file: LabelFile, rows: list[Row]) -> Queue:
+def _queue(file: LabelFile, rows: list[Cells]) -> Queue:
     """New exports list each player's videos and their lengths, as `player #1:a;b|player #2:c`."""
     offset = rows[0]["timeoffsets"] or 0
     videos = re.sub(r"^player #1: ?", "", rows[0].get("source", "").split("|")[0]).split(";")

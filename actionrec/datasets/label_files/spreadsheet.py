@@ -21,7 +21,7 @@ from actionrec.datasets.label_files.base import (
     LabelWriter,
 )
 from actionrec.datasets.label_files.media import relative_to
-from actionrec.datasets.label_files.tables import Table, squash
+from actionrec.datasets.label_files.tables import Sheet, squash
 from actionrec.datasets.numbers import find_decimal_mark, parse_number, parse_seconds
 from actionrec.datasets.text import examples
 from actionrec.errors import unknown_name
@@ -41,7 +41,7 @@ def has_columns(file: LabelFile, found: set[str], headings: Mapping[str, str]) -
     return set(_required(file)) <= {headings.get(heading) for heading in found}
 
 
-def _columns(table: Table, headings: Mapping[str, str]) -> dict[str, int]:
+def _columns(table: Sheet, headings: Mapping[str, str]) -> dict[str, int]:
     """The position of each column that is read."""
     header, row = table.header, table.row_name(len(table.above) + 1)
     found: dict[str, int] = {}
@@ -112,7 +112,7 @@ def _clip(row: dict[str, str], file: LabelFile, *, decimal_mark: str) -> Clip:
     return Clip(path, row.get("label", ""), group, SPLIT_NAMES.get(split), start, stop, fps)
 
 
-def _check_merged(table: Table, rows: dict[int, dict[str, str]], column: str) -> None:
+def _check_merged(table: Sheet, rows: dict[int, dict[str, str]], column: str) -> None:
     """A spreadsheet saves merged cells as one value and blanks, whose clips would go to any split."""
     below = [(row, n, under) for (_, row), (n, under) in itertools.pairwise(rows.items()) if row.get(column)]
     adrift = [
@@ -132,7 +132,7 @@ def _check_merged(table: Table, rows: dict[int, dict[str, str]], column: str) ->
         )
 
 
-def _read_table(table: Table, file: LabelFile, headings: Mapping[str, str]) -> Iterator[Annotation]:
+def _read_table(table: Sheet, file: LabelFile, headings: Mapping[str, str]) -> Iterator[Annotation]:
     """In a list to predict on, any labels, groups and splits are not read."""
     columns, body = _columns(table, headings), list(table.body())
     kept = {c: at for c, at in columns.items() if file.labelled or c in ("path", *NUMERIC)}

@@ -20,23 +20,23 @@ SUFFIXES = (".csv", ".tsv", ".xlsx")
 HEADER_WITHIN_ROWS = 50
 _FORMULA = re.compile(r"'* *[=+\-@\t\r\n]")
 
-Rows = Iterator[tuple[int, list[str]]]
+NumberedRows = Iterator[tuple[int, list[str]]]
 """Rows with their numbers, as a spreadsheet counts them."""
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     above: list[list[str]]
     """The rows before the header."""
     header: list[str]
-    all_rows: Callable[[], Rows]
+    all_rows: Callable[[], NumberedRows]
     delimiter: str = ","
     sheet: str = ""
 
     def row_name(self, number: int) -> str:
         return f"sheet {self.sheet!r}, row {number}" if self.sheet else f"row {number}"
 
-    def body(self) -> Rows:
+    def body(self) -> NumberedRows:
         """The rows under the header, but for blank ones and repeats of the header."""
         for number, cells in itertools.islice(self.all_rows(), len(self.above) + 1, None):
             if any(cells[len(self.header) :]) and not self.sheet:
@@ -52,18 +52,18 @@ def squash(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
-def find_tables(file: LabelFile, is_header: Callable[[set[str]], bool]) -> list[Table]:
+def find_tables(file: LabelFile, is_header: Callable[[set[str]], bool]) -> list[Sheet]:
     """The table in a CSV, or in each sheet, that has such a header. It is asked about squashed headings."""
 
-    def table(head: Rows, all_rows: Callable[[], Rows], **where: str) -> Iterator[Table]:
+    def table(head: NumberedRows, all_rows: Callable[[], NumberedRows], **where: str) -> Iterator[Sheet]:
         above: list[list[str]] = []
         for _, cells in itertools.islice(head, HEADER_WITHIN_ROWS):
             if is_header(set(map(squash, cells))):
-                yield Table(above, cells, all_rows, **where)
+                yield Sheet(above, cells, all_rows, **where)
                 return
             above.append(cells)
 
-    found: list[Table] = []
+    found: list[Sheet] = []
     if file.uri.lower().endswith(".xlsx"):
         for sheet in _sheets(file.uri):
             rows = functools.partial(_sheet_rows, sheet)
@@ -83,7 +83,7 @@ def first_line(file: LabelFile) -> str:
     return ",".join(tables[0].header)[:80] if tables else ""
 
 
-def _text_rows(text: str, delimiter: str) -> Rows:
+def _text_rows(text: str, delimiter: str) -> NumberedRows:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     number, is_ours = 0, text.startswith('"path",')  # as `csv_bytes` begins
     try:
@@ -93,7 +93,7 @@ def _text_rows(text: str, delimiter: str) -> Rows:
         raise ValueError(f"row {number + 1}: {error}. Is a quotation mark left open?") from None
 
 
-def _whole_rows(text: str, delimiter: str) -> Rows:
+def _whole_rows(text: str, delimiter: str) -> NumberedRows:
     *rows, (number, last) = _text_rows(text + "\n\n", delimiter)
     if last:  # the blank line added above was swallowed, and so were any rows before it
         raise ValueError(f"row {number}: a quotation mark is opened and never closed.")
@@ -114,7 +114,7 @@ def _sheets(uri: str) -> list[Any]:
     return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
 
 
-def _sheet_rows(sheet: Any) -> Rows:
+def _sheet_rows(sheet: Any) -> NumberedRows:
     sheet.reset_dimensions()  # other programs than Excel state them wrongly
     return enumerate(([_cell_text(cell) for cell in row] for row in sheet.iter_rows()), start=1)
 

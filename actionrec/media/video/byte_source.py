@@ -10,7 +10,7 @@ from av import FFmpegError
 
 from actionrec.errors import BadSource
 
-VideoFile = str | BinaryIO
+PathOrStream = str | BinaryIO
 
 # On S3 each read is a request, and demuxers ask for a few kilobytes at a time.
 _BLOCK_BYTES = 1 << 20
@@ -69,7 +69,7 @@ def _read_block(file: BinaryIO, size: int, number: int) -> bytes:
 
 
 @contextmanager
-def open_bytes(source: VideoFile) -> Iterator[SourceBytes]:
+def open_bytes(source: PathOrStream) -> Iterator[SourceBytes]:
     """Blame errors inside the block on the content, unless a read failed. A file object stays open."""
     with ExitStack() as stack:
         data = SourceBytes(stack.enter_context(open(source, "rb", 0)) if isinstance(source, str) else source)

@@ -10,7 +10,7 @@ from itertools import chain
 import av
 
 from actionrec.errors import ActionrecError, BadSource, unknown_name
-from actionrec.media.video.byte_source import VideoFile
+from actionrec.media.video.byte_source import PathOrStream
 from actionrec.media.video.demux import Demuxer, open_demuxer
 from actionrec.media.video.frame import Display, Frame, Size, check_size
 from actionrec.media.video.pictures import Timed, decode_pictures, pictures_from
@@ -34,7 +34,7 @@ class VideoInfo:
     fps: float  # the average, if the rate varies
 
 
-def probe_video(source: VideoFile) -> VideoInfo:
+def probe_video(source: PathOrStream) -> VideoInfo:
     """Measure a video from its packets and first frame. Raise BadSource if it is unusable."""
     with open_demuxer(source) as demuxer:
         spans = _Spans(demuxer)
@@ -76,7 +76,7 @@ class _Spans:
 
 
 def decode_video(
-    source: VideoFile,
+    source: PathOrStream,
     *,
     start_seconds: float = 0.0,
     decoder: str = "pyav",

@@ -11,7 +11,7 @@ from av.stream import Discard, Disposition
 
 from actionrec.errors import BadSource
 from actionrec.media.video import chains, structure
-from actionrec.media.video.byte_source import SourceBytes, VideoFile, open_bytes
+from actionrec.media.video.byte_source import PathOrStream, SourceBytes, open_bytes
 from actionrec.media.video.frame import MAX_SIDE_PIXELS, check_size
 from actionrec.media.video.structure import damaged, truncated
 
@@ -196,7 +196,7 @@ class Demuxer:
 
 
 @contextmanager
-def open_demuxer(source: VideoFile) -> Iterator[Demuxer]:
+def open_demuxer(source: PathOrStream) -> Iterator[Demuxer]:
     with open_bytes(source) as data:
         demuxer = Demuxer(data)
         try:
