@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from actionrec.datasets import Dataset
+from actionrec.datasets import Dataset, has_recordings
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract.base import Extractor, NetworkExtractor, extractor_of
 from actionrec.extract.kinds.features import Features
@@ -40,7 +40,7 @@ from actionrec.workspace import Workspace
 if TYPE_CHECKING:
     from actionrec.models.base import Normalisation
 
-FITTED_MODELS: frozenset[str] = frozenset({"auto"})
+FITTED_MODELS: frozenset[str] = frozenset({"auto", "timeline"})
 """The built-in models that define `fit_recipe`. Asking the others would make `ingest` import torch."""
 ARRAYS_SAMPLED, CLIPS_MEASURED = 15, 256
 
@@ -165,7 +165,8 @@ def _facts(dataset: Dataset, sources: Collection[Source], known: Mapping[str, Fi
     for path in arrays[:: max(1, len(arrays) // ARRAYS_SAMPLED)]:
         with suppress(BadSource):  # left for ingest to reject
             shapes.append(read_array(usable[path].read()).shape[1:])
-    return DataFacts(_commonest_kind(usable.values()), clips, statistics.mode(shapes) if shapes else None)
+    shape = statistics.mode(shapes) if shapes else None
+    return DataFacts(_commonest_kind(usable.values()), clips, shape, has_recordings(dataset))
 
 
 def _commonest_kind(sources: Collection[Source]) -> SourceKind:

@@ -45,15 +45,13 @@ def add_background(dataset: Dataset) -> Dataset:
         added += _gaps(segments, dataset.unannotated.get(path, []), typical_seconds=typical)
     if not added:
         return replace(dataset, notes=[*dataset.notes, "data.background is on, but the clips leave no gaps."])
+    # A file now holds two classes, so it cannot be scored whole.
+    return with_background_label(replace(dataset, clips=dataset.clips + added, score_whole_files=False))
 
-    def with_background(parts: dict[str, str]) -> dict[str, str]:
+
+def with_background_label(dataset: Dataset) -> Dataset:
+    def extended(parts: dict[str, str]) -> dict[str, str]:
         return {BACKGROUND: BACKGROUND} | parts if parts else parts
 
-    return replace(
-        dataset,
-        clips=dataset.clips + added,
-        labels=list(dict.fromkeys([*dataset.labels, BACKGROUND])),
-        score_whole_files=False,  # a file now holds two classes
-        verbs=with_background(dataset.verbs),
-        nouns=with_background(dataset.nouns),
-    )
+    labels = list(dict.fromkeys([*dataset.labels, BACKGROUND]))
+    return replace(dataset, labels=labels, verbs=extended(dataset.verbs), nouns=extended(dataset.nouns))

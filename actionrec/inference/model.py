@@ -1,7 +1,7 @@
 """A trained model that scores raw files, through the extractors and sampler that evaluation uses."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -9,19 +9,23 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from actionrec.console import say
 from actionrec.errors import BadSource
 from actionrec.extract.networks import Networks
 from actionrec.extract.sources import Source
 from actionrec.extract.torch_networks import choose_device
 from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, read_card
 from actionrec.inference.reader import Captured, Excerpt, Readable, Reader, check_times
+from actionrec.inference.recordings import Recordings
 from actionrec.inference.scoring import Scorer
 from actionrec.inference.segments import Moment, TimelineOptions, segments_of, smoothed
 from actionrec.inference.windows import HistoryPlanner, Planner, Window
+from actionrec.models.auto.timelines.model import TimelineModel
 from actionrec.models.catalog import build_model
 from actionrec.models.precision import choose_bf16_attention, has_bf16
 from actionrec.results import Prediction
 from actionrec.sampling.timing import Span
+from actionrec.store.rows import Rows
 from actionrec.tasks import task_of
 
 
@@ -64,6 +68,9 @@ class Model:
         )
         shapes = {spec.extract: card.task.inputs[name].shape[1:] for name, spec in inputs.items()}
         self.reader = Reader(self.planner, shapes, card.source_fps, isolate)
+        self._recordings = None
+        if isinstance(self.network, TimelineModel):
+            self._recordings = Recordings(self.network, self.labels, self.reader, self.scorer)
 
     def predict(
         self,
@@ -81,14 +88,35 @@ class Model:
         Args:
             path: A file, or its bytes.
             at: Score a typical clip's length around this many seconds. An anticipation model sees nothing
-                after it, and by default sees all of the file.
+                after it, and by default sees all of the file. A timeline model scores that moment alone.
             start_seconds: Where the clip starts within the file. An anticipation model anticipates the action
                 that starts there, as in evaluation.
             stop_seconds: Where the clip stops.
             fps: The rate of an input that has no clock, such as a folder of frames or an array.
         """
-        source = self.reader.source(path, fps=fps)
-        return self.score(self.reader.excerpt(source, Span(start_seconds, stop_seconds), at=at))
+        source, span = self.reader.source(path, fps=fps), Span(start_seconds, stop_seconds)
+        if not self._recordings:
+            return self.score(self.reader.excerpt(source, span, at=at))
+        (answer,) = self.score_together(source, [span], at=at)
+        if isinstance(answer, BadSource):
+            raise answer
+        return answer
+
+    def score_together(
+        self, source: Source, spans: Sequence[Span], *, at: float | None = None
+    ) -> list[Prediction | BadSource]:
+        """Score clips of one file in one pass, with a timeline model, or say why one is unusable.
+
+        Args:
+            source: The recording.
+            spans: The clips.
+            at: A moment to score in the place of a clip that has no times.
+        """
+        assert self._recordings
+        return [
+            each if isinstance(each, BadSource) else self._answer(source.path, each[0], unfamiliar=each[1])
+            for each in self._recordings.means(source, spans, at=at)
+        ]
 
     def score(self, excerpt: Excerpt) -> Prediction:
         """Score what has been read already. A batch reads in one process and scores in another.
@@ -115,9 +143,10 @@ class Model:
             stop_seconds: Where it stops.
             fps: The rate of an input with no clock.
         """
-        excerpt = self.reader.excerpt(
-            self.reader.source(path, fps=fps), Span(start_seconds, stop_seconds), at=None
-        )
+        source, span = self.reader.source(path, fps=fps), Span(start_seconds, stop_seconds)
+        if self._recordings:
+            return self._recordings.embedding(source, span)
+        excerpt = self.reader.excerpt(source, span, at=None)
         return self.scorer(excerpt.rows).embedding(excerpt.window)
 
     def timeline(
@@ -131,11 +160,14 @@ class Model:
         start_seconds: float | None = None,
         stop_seconds: float | None = None,
         fps: float | None = None,
+        rows: Mapping[str, Rows] | None = None,
     ) -> Prediction:
-        """Say what happens when, as `segments`, by scoring windows that slide over a recording.
+        """Say what happens when, as `segments`.
 
-        Background and unfamiliar footage get no segment. The overall scores are the windows' mean. For
-        anticipation, a segment names what comes next, and the overall scores are the last cut-off's.
+        A model that learnt timelines labels every moment, and its segments overlap where its labels do. Any
+        other scores windows that slide over the recording. Background and unfamiliar footage get no segment.
+        The overall scores are the mean over time. For anticipation, a segment names what comes next, and the
+        overall scores are the last cut-off's.
 
         Args:
             path: A file, or its bytes.
@@ -147,10 +179,19 @@ class Model:
             start_seconds: Where to start within the file.
             stop_seconds: Where to stop.
             fps: The rate of an input that has no clock, such as a folder of frames or an array.
+            rows: The file's stored rows by input. A model that learnt timelines reads them instead of it.
         """
         window, stride, smooth, threshold = self.settle(TimelineOptions(window, stride, smooth, threshold))
+        span = Span(start_seconds, stop_seconds)
+        pace = {"window_seconds": round(window, 6), "stride_seconds": round(stride, 6)}
+        if self._recordings:
+            read = rows or self.reader.source(path, fps=fps)
+            found = self._recordings.timeline(read, span, smooth=smooth, threshold=threshold)
+            name = read.path if isinstance(read, Source) else str(path)
+            answer = self._answer(name, found.scores, unfamiliar=found.unfamiliar)
+            return cast(Prediction, {**answer, **found.span._asdict(), **pace, "segments": found.segments})
         source = self.reader.source(path, fps=fps)
-        span, scored = self.slide(source, Span(start_seconds, stop_seconds), window=window, stride=stride)
+        span, scored = self.slide(source, span, window=window, stride=stride)
         assert span.start_seconds is not None and span.stop_seconds is not None
         overall, verdicts = np.zeros(len(self.labels)), set()
 
@@ -167,7 +208,6 @@ class Model:
         segments = segments_of(
             smooth_moments, self.labels, stop_seconds=span.stop_seconds, threshold=threshold
         )
-        pace = {"window_seconds": round(window, 6), "stride_seconds": round(stride, 6)}
         answer = self._answer(source.path, overall, unfamiliar=None if None in verdicts else all(verdicts))
         return cast(Prediction, {**answer, **span._asdict(), **pace, "segments": segments})
 
@@ -177,7 +217,13 @@ class Model:
         Args:
             options: What the caller asked for. None leaves the choice to the model.
         """
-        window, stride = self.planner.pace(options.window, options.stride)
+        if isinstance(self.network, TimelineModel):
+            stride = 1 / self.network.rate
+            window = (self.network.steps_behind + 1 + self.network.steps_ahead) * stride
+            if options.window not in (None, window) or options.stride not in (None, stride):
+                say("This model labels every moment, so it takes no window or stride. They are left out.")
+        else:
+            window, stride = self.planner.pace(options.window, options.stride)
         smooth, threshold = self.task.timeline_defaults(window_seconds=window)
         smooth = smooth if options.smooth is None else options.smooth
         return window, stride, smooth, threshold if options.threshold is None else options.threshold
@@ -199,9 +245,7 @@ class Model:
                 f"{source.plural} do not say where a video ends, so they have no timeline. Use --at"
             )
         extent = self.reader.extent(source)
-        start, stop = span.start_seconds or 0.0, min(span.stop_seconds or extent.seconds, extent.seconds)
-        if start >= stop:
-            raise BadSource(f"it ends at {stop:g} s, before the {start:g} s asked for")
+        start, stop = extent.part(span)
         span = Span(start, stop)
         planned = self.planner.sliding(extent, span, window=min(window, stop - start), stride=stride)
         windows, to_read = itertools.tee(planned)

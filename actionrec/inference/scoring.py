@@ -58,6 +58,12 @@ class Scorer:
         self._fetch(views)
         return self._tensors(views)
 
+    def loaded(self, windows: Iterable[Window]) -> Iterator[Inputs]:
+        """The network's input for each window's views."""
+        for window in windows:
+            self._forget_before(window)
+            yield self.load(window.views)
+
     def _view_scores(
         self, windows: Iterable[Window], *, bf16: bool
     ) -> Iterator[tuple[int, Window, np.ndarray]]:

@@ -36,6 +36,13 @@ class Extent(NamedTuple):
     lengths: dict[str, int]
     """The steps of each input."""
 
+    def part(self, span: Span) -> tuple[float, float]:
+        """The start and stop of as much of `span` as the source has."""
+        start, stop = span.start_seconds or 0.0, min(span.stop_seconds or self.seconds, self.seconds)
+        if start >= stop:
+            raise BadSource(f"it ends at {stop:g} s, before the {start:g} s asked for")
+        return start, stop
+
 
 class Window(NamedTuple):
     span: Span
@@ -79,7 +86,7 @@ class Planner:
 
     def clip(self, extent: Extent, span: Span) -> Window:
         """The test views that evaluation scores."""
-        self._check(extent, span)
+        self.check(extent, span)
         specs = [(name, spec, extent.lengths[name]) for name, spec in self.inputs.items()]
         count = max(count_views(span, spec, length=length) for _, spec, length in specs)
         views = [
@@ -132,7 +139,9 @@ class Planner:
             yield each._replace(since_seconds=start if previous is None else (previous + first + window) / 2)
             previous = first
 
-    def _check(self, extent: Extent, span: Span) -> None:
+    def check(self, extent: Extent, span: Span, *, at: float | None = None) -> None:
+        """Refuse a clip or a moment that the source does not have."""
+        _check_within(extent, at)
         for name, spec in self.inputs.items():
             if reason := why_unusable(span, spec, length=extent.lengths[name]):
                 raise BadSource(reason)
@@ -152,7 +161,7 @@ class HistoryPlanner(Planner):
     def single(self, extent: Extent, span: Span, *, at: float | None) -> Window:
         _check_within(extent, at)
         if at is None and span.start_seconds is not None:
-            self._check(extent, span)
+            self.check(extent, span)
             return self._history(span.start_seconds, extent.lengths)
         if at is None:
             at = min(span.stop_seconds or math.inf, self._last_step_seconds(extent))

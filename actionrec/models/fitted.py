@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +39,28 @@ class FileRows(Protocol):
     def take(self, steps: Sequence[int]) -> list[Any]: ...
 
 
+class Annotation(NamedTuple):
+    start_seconds: float
+    stop_seconds: float
+    label: int
+
+    @property
+    def seconds(self) -> float:
+        return self.stop_seconds - self.start_seconds
+
+
+class Stretch(NamedTuple):
+    """A part of a recording that is annotated throughout. Where it has no annotation, nothing happens."""
+
+    path: str
+    group: str
+    """The recording's group, or else its path."""
+    start_seconds: float
+    stop_seconds: float
+    annotations: Sequence[Annotation]
+    rows: Mapping[str, FileRows]
+
+
 class Items(Protocol):
     """A split's clips, which are read from the store only when asked for."""
 
@@ -62,6 +84,13 @@ class Items(Protocol):
 
     def steps(self, index: int, name: str) -> range:
         """Which of those rows are the clip's."""
+
+    @property
+    def nothing(self) -> int:
+        """The label of the time between annotations, in a recipe that learns timelines."""
+
+    def stretches(self) -> list[Stretch]:
+        """The clips as annotations of their files, whose inputs must have the sample mode `recording`."""
 
 
 class EpochReport(Protocol):

@@ -36,3 +36,5 @@ class DataFacts:
     """Those whose files could be opened."""
     array_shape: tuple[int, ...] | None = None
     """The commonest shape of one time step in a sample of the `.npy` files: (D,) for features."""
+    has_recordings: bool = False
+    """Whether most clips are segments that share their file with others."""

@@ -101,10 +101,11 @@ def parse_extraction(fields: Any) -> Any:
 class Sampling(Section):
     """Which stored steps a model sees."""
 
-    mode: Literal["segments", "spread", "even", "window", "history", "resize"] = "segments"
+    mode: Literal["segments", "spread", "even", "window", "history", "resize", "recording"] = "segments"
     """`segments`: one from each equal part, at random in training. `spread`: their centres, in training too,
     so that no other step is extracted. `even`: evenly from first to last.
-    `window`: consecutive. `history`: those before the action. `resize`: skeletons, interpolated in time."""
+    `window`: consecutive. `history`: those before the action. `resize`: skeletons, interpolated in time.
+    `recording`: every step from the start of the file, for the timeline model."""
     steps: Count = 8
     test_steps: Count | None = None
     """Another number of steps for testing, in `segments` and `even` modes."""
@@ -150,7 +151,7 @@ class Input(Section):
     @model_validator(mode="after")
     def _check_sampling(self) -> Self:
         gives, sample = self.extract.gives, self.sample
-        if (sample.mode == "resize") != (gives == "skeletons"):
+        if sample.mode != "recording" and (sample.mode == "resize") != (gives == "skeletons"):
             raise ValueError("sample.mode must be 'resize' for skeletons, and only for them")
         if sample.mode == "history" and gives != "features":
             raise ValueError("sample.mode 'history' needs features, not frames or flow")

@@ -98,6 +98,11 @@ class Recipe(Section):
         return {name: self.inputs[name] for name in self.model.inputs or self.inputs}
 
     @property
+    def learns_timelines(self) -> bool:
+        """Whether the model learns from whole recordings, and labels every moment."""
+        return next(iter(self.used_inputs.values())).sample.mode == "recording"
+
+    @property
     def history(self) -> Sampling | None:
         """How the time before an action is sampled, if this recipe anticipates."""
         sample = next(iter(self.used_inputs.values())).sample

@@ -2,13 +2,15 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import tempfile
 import threading
 import uuid
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -89,8 +91,9 @@ def predict_batch(
     with workspace.scratch("predicting") as shared:
         for name, file in own.items() if waiting else ():
             files.write_bytes(f"{shared}/{name}", files.read_bytes(file.uri))
-        read = functools.partial(_read, reader=None if timeline else model.reader, at=at)
-        finish = functools.partial(_Finisher, shared, f"{folder}/parts", timeline)
+        streams = timeline or model.recipe.learns_timelines
+        read = functools.partial(_read, reader=None if streams else model.reader, at=at)
+        finish = functools.partial(_Finisher, shared, f"{folder}/parts", timeline, at)
         costs = [_cost(item, own[WEIGHTS].size, timeline=bool(timeline)) for item in waiting]
         reachable = functools.partial(workspace.check_shared, data=[item.source.path for item in waiting[:1]])
         with Engine(workspace.cluster, settings, before_ray=reachable) as engine:
@@ -121,8 +124,8 @@ def _read(items: list[Item], *, reader: Reader | None, at: float | None) -> list
 class _Finisher:
     """The second step of a job, which holds the model."""
 
-    def __init__(self, bundle: str, parts: str, timeline: TimelineOptions | None) -> None:
-        self.parts, self.timeline = parts, timeline
+    def __init__(self, bundle: str, parts: str, timeline: TimelineOptions | None, at: float | None) -> None:
+        self.parts, self.timeline, self.at = parts, timeline, at
         if files.is_remote(bundle):
             self._copy = tempfile.TemporaryDirectory(prefix="actionrec-model-")
             for file in files.list_files(bundle):
@@ -135,8 +138,8 @@ class _Finisher:
         """The part that it wrote, if any, and the rejections by key."""
         answers, rejections, dtype = {}, {}, _score_type(self.timeline)
         with self._turn:
-            for item, read in job:
-                if "reason" in (answer := self._answer(item, read)):
+            for item, answer in self._answers(job):
+                if "reason" in answer:
                     rejections[item.key] = answer
                 else:
                     in_order = map(answer["scores"].__getitem__, self.model.labels)
@@ -145,6 +148,24 @@ class _Finisher:
         if part := _part(answers) if answers else None:
             files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", part)
         return part, rejections
+
+    def _answers(self, job: list[Read]) -> Iterator[tuple[Item, Answer]]:
+        if self.timeline or not self.model.recipe.learns_timelines:
+            yield from ((item, self._answer(item, read)) for item, read in job)
+            return
+        # The segments of one file share their context, so the file is read once for them all.
+        for (source, fps), group in itertools.groupby(
+            job, key=lambda read: (read[0].source, read[0].clip.fps)
+        ):
+            items = [item for item, _ in group]
+            try:
+                opened, spans = self.model.reader.source(source, fps=fps), [item.span for item in items]
+                found: Sequence[Any] = self.model.score_together(opened, spans, at=self.at)
+            except _UNUSABLE as error:
+                found = [error] * len(items)
+            for item, each in zip(items, found, strict=True):
+                is_error = isinstance(each, Exception)
+                yield item, _rejection(item.clip, str(each)) if is_error else each | _times(item.clip)
 
     def _answer(self, item: Item, read: Excerpt | Exception | None) -> Answer:
         if isinstance(read, Exception):

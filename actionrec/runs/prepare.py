@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from actionrec.console import plural, say
-from actionrec.datasets import Dataset, assign_splits, divide_recordings
+from actionrec.datasets import Dataset, assign_splits, divide_recordings, has_recordings
+from actionrec.datasets.background import with_background_label
 from actionrec.datasets.clips import labels_of
 from actionrec.datasets.text import examples
 from actionrec.errors import ActionrecError
@@ -75,19 +76,28 @@ class Prepared:
 
 
 def prepare(workspace: Workspace, dataset: Dataset, recipe: Recipe) -> Prepared:
-    _check_classes(dataset)
+    # A timeline model also learns what lies between the segments, so one label is enough for it.
+    if not (has_recordings(dataset) and recipe.model.kind in ("auto", "timeline")):
+        _check_classes(dataset)
     recipe, start, parents = _find_start(workspace, recipe)
     ingested = fill_store(workspace, dataset, recipe, for_training=True)
     recipe = ingested.recipe
     say(describe_ingest(ingested.summary))
     check_classes_survive(dataset, ingested)
+    if recipe.learns_timelines:
+        ingested = replace(ingested, dataset=with_background_label(ingested.dataset))
+    else:
+        _check_classes(dataset)
     contents = {path: facts.content for path, facts in ingested.known.items()}
-    names_val = any(clip.split == "val" for clip in dataset.clips)
+    named = {clip.split for clip in dataset.clips}
     copies = find_copies(workspace.store, ingested.dataset.clips, contents)
     dataset = assign_splits(
         ingested.dataset, contents, settings=recipe.data, memory=workspace.splits, copies=copies
     )
-    if recipe.train.include_val and not names_val:
+    has_test = any(clip.split == "test" for clip in dataset.clips)
+    if recipe.train.include_val and (
+        "val" not in named or (recipe.train.include_val == "always" and has_test)
+    ):
         clips = [replace(clip, split="train") if clip.split == "val" else clip for clip in dataset.clips]
         dataset = divide_recordings(replace(dataset, clips=clips))
     for note in dataset.notes:
@@ -128,7 +138,8 @@ def with_splits(
     facts = [
         (contents[c.path], c.label, c.split, c.start_seconds, c.stop_seconds, c.fps) for c in dataset.clips
     ]
-    data_fingerprint = fingerprint([facts, dataset.labels, dataset.verbs])
+    unannotated = sorted((contents.get(path, ""), ranges) for path, ranges in dataset.unannotated.items())
+    data_fingerprint = fingerprint([facts, dataset.labels, dataset.verbs, *unannotated])
     epochs = check_stages(recipe, task, clips=len(train))
     return Prepared(card, lineage, splits, contents, start, epochs, data_fingerprint, ingested, parents)
 

@@ -21,6 +21,7 @@ from actionrec.ingestion.fill import Ingested
 from actionrec.runs.prepare import Prepared
 from actionrec.tasks import task_of
 from actionrec.training.job import Job
+from actionrec.training.recordings import recordings_of
 from actionrec.training.samples import Samples
 from actionrec.workspace import Workspace
 
@@ -59,14 +60,15 @@ def timelines_of(
     `skipped` segments were too short to be clips, or the like. A timeline should still find them.
     """
     dataset = samples.dataset
-    held = {clip.path: (clip, each.rows) for clip, each in zip(dataset.clips, samples.footage, strict=True)}
+    held = list(recordings_of(samples, model.inputs))
     annotations = by_path([*dataset.clips, *(clip for clip, _ in skipped)])
     recordings = []
     with nullcontext(lambda _: None) if quiet else progress_bar("Timelines", total=len(held)) as advance:
-        for path, (clip, _) in held.items():
+        for path, (first, *_), rows in held:
+            clip = dataset.clips[first]
             truth = list(map(_segment, annotations[path]))
             try:
-                answer = model.timeline(path, fps=clip.fps)
+                answer = model.timeline(path, fps=clip.fps, rows=rows)
             except BadSource as error:
                 say(f"{path} has no timeline, so its segments count as missed: {error}")
                 times = (time for each in truth for time in each[:2] if math.isfinite(time))

@@ -8,6 +8,9 @@ import numpy as np
 from actionrec.recipe.inputs import Input, Sampling
 from actionrec.store.step_ranges import END, ranges_of
 
+AHEAD_SECONDS, AHEAD_STEPS = 40, 40
+"""How much of a recording is stored after a segment: the longer of these, which is all that a model sees."""
+
 
 class Span(NamedTuple):
     """The part of a source to score. In anticipation, `start_seconds` is when the action begins."""
@@ -61,6 +64,9 @@ def needed_steps(span: Span, spec: Input, *, seconds: float | None = None) -> li
     if spec.sample.mode == "history":
         return ranges_of(history_steps(span.start_seconds or 0, spec).tolist())
     steps = clip_steps(span, spec)
+    if spec.sample.mode == "recording":
+        ahead = max(AHEAD_STEPS, math.ceil(AHEAD_SECONDS * spec.extract.fps))
+        return [range(spec.extract.first_step, min(END, steps.stop + ahead))]
     # One step earlier too, for a clip that begins after the source's last step but before its end.
     return [range(max(spec.extract.first_step, steps.start - 1), steps.stop)]
 
@@ -109,7 +115,7 @@ def choose_steps(
     rng = None if sample.mode == "spread" else rng
     count = sample.steps if rng else sample.test_steps or sample.steps
     room = max(1, len(clip) - sample.stack + 1)  # the places where a whole stack can begin
-    if sample.mode in ("segments", "spread"):
+    if sample.mode in ("segments", "spread", "recording"):
         starts = ((np.arange(count) + (rng.random(count) if rng else 0.5)) * room / count).astype(np.int64)
     elif sample.mode == "even":
         starts = np.arange(count) * (room - 1) // (count - 1) if count > 1 else np.array([room // 2])

@@ -64,7 +64,7 @@ def load_steps(rows: Rows, steps: np.ndarray, spec: Input, *, rng: np.random.Gen
     if spec.extract.gives in ("frames", "flow"):
         stacks = [cast(list[bytes], found[start : start + stack]) for start in range(0, len(found), stack)]
         return picture_view(stacks, spec.extract, spec.image, rng=rng)
-    if spec.extract.gives == "skeletons":
+    if spec.sample.mode == "resize":
         return skeleton_view(np.stack(found), steps=spec.sample.steps, rng=rng, **spec.pose.model_dump())
     return np.stack(found)
 

@@ -44,6 +44,21 @@ class MemoryRows:
         return [self.rows[step] for step in steps]
 
 
+@dataclass(frozen=True)
+class FirstRows:
+    """A source as if it ended at `stop`, unless it ends before."""
+
+    rows: Rows
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return min(self.rows.length, self.stop)
+
+    def take(self, steps: Sequence[int]) -> list[Row]:
+        return self.rows.take(steps)
+
+
 class StoredRows:
     def __init__(self, table: Table, runs: Iterable[StepRun], *, source: str | None = None) -> None:
         """`source` is what the table knows these rows by."""

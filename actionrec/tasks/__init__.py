@@ -4,9 +4,14 @@ from actionrec.recipe import Recipe
 from actionrec.tasks.anticipation import Anticipation
 from actionrec.tasks.base import Task
 from actionrec.tasks.recognition import Recognition
+from actionrec.tasks.timelines import Timelines
 
 # A recipe's task is the first that suits it, so the most general comes last.
-TASKS: dict[str, type[Task]] = {"anticipation": Anticipation, "recognition": Recognition}
+TASKS: dict[str, type[Task]] = {
+    "anticipation": Anticipation,
+    "timelines": Timelines,
+    "recognition": Recognition,
+}
 
 
 def task_of(recipe: Recipe) -> Task:

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from torch import Tensor
 
+from actionrec.datasets import BACKGROUND
 from actionrec.datasets.clips import Clip
 from actionrec.models.base import Inputs
-from actionrec.models.fitted import Findings, FittedModel, Fitting
+from actionrec.models.fitted import Findings, FittedModel, Fitting, Stretch
 from actionrec.recipe import Recipe
 from actionrec.sampling.timing import clip_steps
 from actionrec.store.rows import Rows
@@ -17,6 +18,7 @@ from actionrec.training.checkpoints import Record
 from actionrec.training.hardware import Hardware
 from actionrec.training.loader import Loader
 from actionrec.training.loop import Report
+from actionrec.training.recordings import stretches_of
 from actionrec.training.samples import Draw, Samples, in_batches
 
 
@@ -50,6 +52,13 @@ class StoredItems:
     def steps(self, index: int, name: str) -> range:
         span = self.samples.footage[index].span
         return clip_steps(span, self.recipe.inputs[name], length=self.rows(index, name).length)
+
+    @property
+    def nothing(self) -> int:
+        return self.samples.dataset.labels.index(BACKGROUND)
+
+    def stretches(self) -> list[Stretch]:
+        return stretches_of(self.samples, self.recipe.used_inputs)
 
 
 def fit_model(

@@ -15,6 +15,7 @@ import torch
 from actionrec.errors import ActionrecError, unknown_name
 from actionrec.evaluation.metrics import Predictions
 from actionrec.fs import files
+from actionrec.models.auto.timelines.model import TimelineModel
 from actionrec.models.base import ActionModel, Shapes
 from actionrec.models.catalog import build_model
 from actionrec.models.fitted import Findings, FittedModel
@@ -26,6 +27,7 @@ from actionrec.training.feed import Feed
 from actionrec.training.fitting import fit_model
 from actionrec.training.hardware import Hardware
 from actionrec.training.loop import Report, StageLoop
+from actionrec.training.recordings import segment_scores
 from actionrec.training.samples import Samples
 from actionrec.training.scoring import predictions_of, score_clips, scoring_batch
 from actionrec.training.starting import Start, load_start
@@ -99,8 +101,11 @@ def run_job(job: Job, report: Report) -> ActionModel:
     for split, samples in job.scored.items():
         feed = Feed(model, None, samples.footage, job.recipe.used_inputs, exact)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext():
-            _store_untrained(feed, job.recipe)
-            scores = score_clips(feed, samples, job.recipe)
+            if isinstance(model, TimelineModel):
+                scores = {"scores": segment_scores(model, samples, job.recipe.used_inputs)}
+            else:
+                _store_untrained(feed, job.recipe)
+                scores = score_clips(feed, samples, job.recipe)
         if hardware.rank == 0:
             files.write(job.scores_uri(split), partial(np.savez, **scores))  # type: ignore[arg-type]
     return model

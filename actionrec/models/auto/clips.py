@@ -16,7 +16,9 @@ from torch.nn import functional as F
 from actionrec.console import progress_bar
 from actionrec.models.auto.descriptors import describer_for
 from actionrec.models.auto.familiarity import Familiarity
+from actionrec.models.auto.inputs import array_inputs
 from actionrec.models.auto.ridge import CLIPS_CALIBRATED, CLIPS_WEIGHED, Block, KernelRidge, calibrate
+from actionrec.models.auto.timelines.recipe import fit_to_recordings
 from actionrec.models.base import Attention, Inputs, Shapes
 from actionrec.models.fitted import Findings, FittedModel, Fitting, Item
 from actionrec.recipe import Recipe
@@ -45,6 +47,8 @@ class AutoClips(FittedModel):
 
     @classmethod
     def fit_recipe(cls, recipe: Recipe, data: DataFacts) -> Mapping[str, Any]:
+        if data.has_recordings and not (recipe.origins and "model.kind" in recipe.origins.asked):
+            return fit_to_recordings(recipe, data)
         changes: dict[str, Any] = {}
         seconds = statistics.median([clip.seconds for clip in data.clips if clip.seconds] or [0])
         rates = [clip.fps for clip in data.clips if clip.fps]
@@ -56,10 +60,7 @@ class AutoClips(FittedModel):
                 changes[f"inputs.{name}.extract.fps"] = min(usual * factor ** max(rungs, least), 2560)
             elif "array" in spec.extract.reads and rates:
                 changes[f"inputs.{name}.extract.fps"] = statistics.mode(rates)
-        if data.kind == "array" and data.array_shape:
-            gives = "features" if len(data.array_shape) == 1 else "skeletons"
-            changes["model.inputs"] = [name for name, s in recipe.inputs.items() if s.extract.gives == gives]
-        return changes
+        return changes | array_inputs(recipe, data)
 
     def __init__(self, options: AutoOptions, task: Shapes) -> None:
         super().__init__(options, task)

@@ -1,0 +1,136 @@
+"""Trains one network on random, altered crops of the annotated steps."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actionrec.models.auto.timelines.network import Network
+from actionrec.models.auto.timelines.states import SAMPLES, States
+
+UNKNOWN = -1
+BATCH_STEPS = 768
+CROP_STEPS, PART_STEPS, CLIP_STEPS = 96, 48, 16
+LR, WEIGHT_DECAY, LABEL_SMOOTHING = 4e-3, 0.05, 0.05
+PACE = 0.3
+"""A crop plays faster or slower by up to this power of e."""
+SHIFT, KIND_DROPOUT, LEVEL_SHIFT, LEVEL_DROPOUT = 0.3, 0.25, 1.5, 0.5
+CLIP_EVERY = 5
+
+
+@dataclass(frozen=True)
+class Steps:
+    """All the annotated stretches, end to end."""
+
+    features: Tensor
+    """(T, 2·D) in half precision, as `with_level` gives them."""
+    kinds: list[int]
+    """How many of the D features are of each kind."""
+    drift: Tensor
+    """(D,) how much the level differs between recordings for reasons other than their labels."""
+
+
+def updates_for(steps: int) -> int:
+    """About 40 passes over an hour of video, and fewer over more, but never fewer than three."""
+    return round(max(250, 5 * steps**0.5, 3 * steps / BATCH_STEPS))
+
+
+class Crops:
+    """Draws batches. A crop jumps to another place with the same state, so no order can be memorised."""
+
+    def __init__(self, steps: Steps, targets: np.ndarray, rng: np.random.Generator) -> None:
+        self.steps, self.targets, self.rng = steps, torch.from_numpy(targets), rng
+        states = targets[:, :, SAMPLES // 2]
+        self.known = np.flatnonzero(states[:, 0] != UNKNOWN)
+        _, self.state, self.counts = np.unique(states, axis=0, return_inverse=True, return_counts=True)
+        self.by_state, self.firsts = self.state.argsort(kind="stable"), self.counts.cumsum() - self.counts
+        # Half of the crops are placed by these chances, so that rare events are met in long recordings.
+        chances = np.sqrt(np.bincount(self.state[self.known], minlength=len(self.counts)))
+        self.chances = chances / chances.sum()
+        self.kind = torch.arange(len(steps.kinds)).repeat_interleave(torch.tensor(steps.kinds))
+
+    def draw(self, *, as_clips: bool) -> tuple[Tensor, Tensor]:
+        """(B, T, 2·D) features and (B, T, G, SAMPLES) targets. Clips are short, and have no context."""
+        length = CLIP_STEPS if as_clips else CROP_STEPS
+        places = torch.from_numpy(self._places(BATCH_STEPS // length, length))
+        change, level = torch.nn.functional.embedding(places, self.steps.features).float().chunk(2, dim=-1)
+        count, _, width = level.shape
+        if as_clips:
+            mean = (change + level).mean(dim=1, keepdim=True)
+            change, level = change + level - mean, mean.expand_as(level)
+        kept = (torch.rand(count, 1, len(self.steps.kinds)) > KIND_DROPOUT) / (1 - KIND_DROPOUT)
+        kept = kept[..., self.kind]
+        change = change + SHIFT * torch.randn(count, 1, width)
+        level = level + (SHIFT + LEVEL_SHIFT * self.steps.drift) * torch.randn(count, 1, width)
+        level = level * (torch.rand(count, 1, 1) > LEVEL_DROPOUT)
+        return torch.cat([change * kept, level * kept], dim=-1), self.targets[places].long()
+
+    def _places(self, count: int, length: int) -> np.ndarray:
+        rng, part = self.rng, min(length, PART_STEPS)
+        rare = self._in_state(rng.choice(len(self.counts), count, p=self.chances))
+        starts = np.where(rng.random(count) < 0.5, rare, rng.choice(self.known, count))
+        starts, parts = starts - rng.integers(part, size=count), []
+        for _ in range(length // part):
+            paces = np.exp(rng.uniform(-PACE, PACE, (count, 1)))
+            moved = (np.arange(part + 1) * paces + rng.random((count, 1))).astype(np.int64)
+            places = (starts[:, None] + moved) % len(self.state)
+            parts.append(places[:, :-1])
+            starts = self._in_state(self.state[places[:, -1]])
+        return np.concatenate(parts, axis=1)
+
+    def _in_state(self, states: np.ndarray) -> np.ndarray:
+        return self.by_state[self.firsts[states] + self.rng.integers(self.counts[states])]
+
+
+class _Dropout:
+    """Takes its masks from one long one, since drawing them anew would take a third of the time."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.masks: dict[tuple[float, int], Tensor] = {}
+
+    def __call__(self, values: Tensor, share: float) -> Tensor:
+        size = values.numel()
+        if (share, size) not in self.masks:
+            self.masks[share, size] = (torch.rand(4 * size) > share) / (1 - share)
+        first = self.rng.integers(3 * size)
+        return values * self.masks[share, size][first : first + size].view(values.shape)
+
+
+def learn(
+    steps: Steps,
+    targets: np.ndarray,
+    states: States,
+    *,
+    width: int,
+    updates: int,
+    regularisation: float,
+    seed: tuple[int, ...],
+    advance: Callable[[int], None],
+) -> tuple[Network, Tensor]:
+    """A network for (T, G, SAMPLES) `targets`, and the (S,) shares that the states had of what it learnt."""
+    rng, count = np.random.default_rng(seed), len(states.labels)
+    torch.manual_seed(rng.integers(2**32))
+    network = Network(steps.features.shape[1], count, width=width)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), LR, (0.9, 0.98), weight_decay=WEIGHT_DECAY * regularisation, fused=True
+    )
+    crops, dropout, totals = Crops(steps, targets, rng), _Dropout(rng), torch.zeros(count)
+    sizes = [each.stop - each.start for each in states.by_track]
+    even = torch.tensor([*itertools.chain(*([1 / size] * size for size in sizes))])
+    for update in range(updates):
+        optimiser.param_groups[0]["lr"] = LR * min(10 * (update + 1), (updates - update) / 0.9) / updates
+        features, wanted = crops.draw(as_clips=update % CLIP_EVERY == CLIP_EVERY - 1)
+        known = (wanted != UNKNOWN).flatten(2) / SAMPLES
+        shares = torch.zeros(*wanted.shape[:2], count).scatter_add_(2, wanted.flatten(2).clamp(min=0), known)
+        shares = shares.lerp(known.sum(dim=2, keepdim=True) / len(sizes) * even, LABEL_SMOOTHING)
+        loss = -(states.log_probabilities(network(features, dropout)) * shares).sum() / BATCH_STEPS
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        totals += shares.sum(dim=(0, 1))
+        advance(1)
+    return network, totals / totals.sum() * len(sizes)

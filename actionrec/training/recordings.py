@@ -1,0 +1,63 @@
+"""A split's segments as the annotated stretches of their recordings, for a model that learns timelines."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from actionrec.datasets import annotated_ranges
+from actionrec.datasets.clips import span
+from actionrec.models.auto.timelines.model import TimelineModel, stored
+from actionrec.models.fitted import Annotation, Stretch
+from actionrec.recipe.inputs import Input
+from actionrec.sampling.timing import needed_steps
+from actionrec.store.rows import FirstRows, Rows
+from actionrec.training.samples import Samples
+
+
+class StoredRecording(NamedTuple):
+    path: str
+    clips: list[int]
+    """Which of the split's clips lie in it."""
+    rows: dict[str, Rows]
+    """As much of it as was ingested for those clips."""
+
+
+def recordings_of(samples: Samples, inputs: Mapping[str, Input]) -> Iterator[StoredRecording]:
+    by_path = defaultdict(list)
+    for index, clip in enumerate(samples.dataset.clips):
+        by_path[clip.path].append(index)
+    for path, clips in by_path.items():
+        last = samples.footage[max(clips, key=lambda index: span(samples.dataset.clips[index])[1])]
+        stops = {name: needed_steps(last.span, spec)[-1].stop for name, spec in inputs.items()}
+        yield StoredRecording(path, clips, {name: FirstRows(last.rows[name], stops[name]) for name in inputs})
+
+
+def stretches_of(samples: Samples, inputs: Mapping[str, Input]) -> list[Stretch]:
+    """What follows a recording's last annotation is left out, unless a range marked there ends it."""
+    dataset, stretches = samples.dataset, []
+    place = {label: index for index, label in enumerate(dataset.labels)}
+    for path, indices, rows in recordings_of(samples, inputs):
+        clips = [dataset.clips[index] for index in indices]
+        end = max(rows[name].length / spec.extract.fps for name, spec in inputs.items())
+        annotations = [Annotation(span(c)[0], min(span(c)[1], end), place[c.label]) for c in clips]
+        annotations = [each for each in annotations if each.seconds > 0]
+        last = max((each.stop_seconds for each in annotations), default=0.0)
+        for start, stop in annotated_ranges(dataset, path, clips[0].split):
+            if start < (stop := min(last if stop == math.inf else stop, end)):
+                within = [
+                    each for each in annotations if each.start_seconds < stop and start < each.stop_seconds
+                ]
+                stretches.append(Stretch(path, clips[0].group or path, start, stop, within, rows))
+    return stretches
+
+
+def segment_scores(model: TimelineModel, samples: Samples, inputs: Mapping[str, Input]) -> np.ndarray:
+    """(N, 1, K): the mean of its recording's timeline over each clip."""
+    scores = np.zeros((len(samples), 1, model.task.classes), np.float32)
+    for _, clips, rows in recordings_of(samples, inputs):
+        spans = [span(samples.dataset.clips[index]) for index in clips]
+        scores[clips, 0] = model.means(spans, stored(rows)).scores
+    return scores
