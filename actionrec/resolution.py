@@ -109,7 +109,7 @@ def standardise(recipe: Recipe, footage: Sequence[Footage]) -> Recipe:
 
 def _with_own_code(recipe: Recipe) -> Recipe:
     """With the text of the user's files, so that it travels to the workers and into the model."""
-    changes = {}
+    changes: dict[str, str | None] = {}
     for name, part in own_files(recipe.model_dump(exclude={"search"})):
         what = name.rpartition(".")[2].replace("extract", "extractor")
         changes[f"{name}.kind"], changes[f"{name}.code"] = with_code(

@@ -25,7 +25,7 @@ def backbone_normalisation(name: str) -> Normalisation | None:
     """The mean and deviation that a backbone's public weights were trained with."""
     _check_name(name)
     config = timm.models.get_pretrained_cfg(name)
-    return config and (tuple(config.mean), tuple(config.std))
+    return (tuple(config.mean), tuple(config.std)) if config else None
 
 
 def create_backbone(name: str, *, pretrained: bool = False, **options: Any) -> nn.Module:
