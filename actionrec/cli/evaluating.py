@@ -9,7 +9,7 @@ from actionrec.cli.shared import (
     Data,
     Json,
     ModelName,
-    Overrides,
+    OverridesArgument,
     TakesOverrides,
     WorkspaceOption,
     app,
@@ -24,7 +24,7 @@ from actionrec.cli.shared import (
 def evaluate(
     model: ModelName,
     data: Data,
-    overrides: Overrides = None,
+    overrides: OverridesArgument = None,
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:

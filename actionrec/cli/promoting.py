@@ -8,8 +8,8 @@ import actionrec
 from actionrec.cli.shared import (
     Data,
     Json,
-    Overrides,
-    RecipeName,
+    OverridesArgument,
+    RecipeOption,
     TakesOverrides,
     WorkspaceOption,
     app,
@@ -24,8 +24,8 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="A registered model.")
 @app.command(cls=TakesOverrides)
 def tune(
     data: Data,
-    overrides: Overrides = None,
-    recipe: RecipeName = "auto",
+    overrides: OverridesArgument = None,
+    recipe: RecipeOption = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:

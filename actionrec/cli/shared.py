@@ -34,10 +34,12 @@ Data = Annotated[
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="An MLflow URI, or a name: its champion or newest version.")
 ]
-Overrides = Annotated[
+OverridesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[k=v ...]", help="Recipe fields to change: train.epochs=10.")
 ]
-RecipeName = Annotated[str, typer.Option("--recipe", "-r", help="A built-in recipe's name, or a YAML file.")]
+RecipeOption = Annotated[
+    str, typer.Option("--recipe", "-r", help="A built-in recipe's name, or a YAML file.")
+]
 WorkspaceOption = Annotated[
     str | None,
     typer.Option("--workspace", "-w", help="A folder or s3:// URI. [default: ./actionrec-workspace]"),

@@ -8,8 +8,8 @@ import actionrec
 from actionrec.cli.shared import (
     Data,
     Json,
-    Overrides,
-    RecipeName,
+    OverridesArgument,
+    RecipeOption,
     TakesOverrides,
     WorkspaceOption,
     app,
@@ -22,8 +22,8 @@ from actionrec.cli.shared import (
 
 @app.command(cls=TakesOverrides)
 def demo(
-    overrides: Overrides = None,
-    recipe: RecipeName = "demo",
+    overrides: OverridesArgument = None,
+    recipe: RecipeOption = "demo",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
@@ -37,8 +37,8 @@ def demo(
 @app.command(cls=TakesOverrides)
 def ingest(
     data: Data,
-    overrides: Overrides = None,
-    recipe: RecipeName = "auto",
+    overrides: OverridesArgument = None,
+    recipe: RecipeOption = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
@@ -53,8 +53,8 @@ def ingest(
 @app.command(cls=TakesOverrides)
 def train(
     data: Data,
-    overrides: Overrides = None,
-    recipe: RecipeName = "auto",
+    overrides: OverridesArgument = None,
+    recipe: RecipeOption = "auto",
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
@@ -67,7 +67,7 @@ def train(
 @app.command()
 def recipes(
     recipe: Annotated[str | None, typer.Argument(metavar="[RECIPE]")] = None,
-    overrides: Overrides = None,
+    overrides: OverridesArgument = None,
     workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:

@@ -1,7 +1,6 @@
 """A model's own attention, beside the frames that it saw."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from actionrec.extract.vision_transformer import VisionTransformer
 from actionrec.inference.model import Model
 from actionrec.inference.reader import Readable
 from actionrec.models.base import ActionModel
+from actionrec.results import Prediction
 from actionrec.sampling.images import PictureView
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import load_steps
@@ -24,7 +24,7 @@ from actionrec.store.step_ranges import END
 
 @dataclass(frozen=True)
 class Explanation:
-    answer: dict[str, Any]
+    answer: Prediction
     seconds: list[float]
     frames: np.ndarray
     """(T, H, W, C) uint8, cropped as the model's input is."""

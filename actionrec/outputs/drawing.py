@@ -129,8 +129,8 @@ def _caption(explanation: "Explanation", title: str | None) -> str:
 
 
 def _verdict(explanation: "Explanation") -> str:
-    label = explanation.answer["label"]
-    return f"{_short(label)} {explanation.answer['scores'][label]:.1%}"
+    label, score = next(iter(explanation.answer["scores"].items()))
+    return f"{_short(label)} {score:.1%}"
 
 
 def _short(text: str) -> str:

@@ -89,7 +89,7 @@ class Training(StageSettings):
         return StageSettings.model_validate(shared | self.stages.get(name, {}))
 
 
-class Range(Section):
+class SearchRange(Section):
     low: float | int
     high: float | int
     """Both ends are included. A field that takes only integers is given only integers."""
@@ -103,7 +103,7 @@ class Range(Section):
 
 
 class Search(Section):
-    space: dict[str, Range | Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    space: dict[str, SearchRange | Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """A range or a list of choices for each field to search, by its dotted name."""
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """Train every combination of these values to the end, instead of searching `space`."""

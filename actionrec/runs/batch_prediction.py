@@ -42,7 +42,7 @@ _UNUSABLE = (BadSource, PermissionError, FileNotFoundError)
 
 
 @dataclass(frozen=True)
-class Item:
+class BatchInput:
     clip: Clip
     source: Source
 
@@ -55,7 +55,7 @@ class Item:
         return _digest(self.source.path, self.source.stamp, *self.span, self.clip.fps)
 
 
-Read = tuple[Item, Excerpt | Exception | None]
+Read = tuple[BatchInput, Excerpt | Exception | None]
 """An item after decoding. A timeline has no excerpt, because it streams."""
 
 
@@ -75,7 +75,7 @@ def predict_batch(
     options = at, timeline and model.settle(timeline)
     folder = f"{workspace.predictions}/{model.recipe.name}-{_digest(VERSION, contents, options)}"
     sources, missing = find_sources({clip.path for clip in clips})
-    items = {clip: Item(clip, sources[clip.path]) for clip in clips if clip.path in sources}
+    items = {clip: BatchInput(clip, sources[clip.path]) for clip in clips if clip.path in sources}
     keys, scores = {item.key for item in items.values()}, ScoreFile(model.labels, _score_type(timeline))
     answers = _remembered(f"{folder}/parts", keys, scores)
     waiting = [item for item in items.values() if item.key not in answers]
@@ -93,7 +93,7 @@ def predict_batch(
             files.write_bytes(f"{shared}/{name}", files.read_bytes(file.uri))
         streams = timeline or model.recipe.learns_timelines
         read = functools.partial(_read, reader=None if streams else model.reader, at=at)
-        finish = functools.partial(_Finisher, shared, f"{folder}/parts", timeline, at)
+        finish = functools.partial(_BatchScorer, shared, f"{folder}/parts", timeline, at)
         costs = [_cost(item, own[WEIGHTS].size, timeline=bool(timeline)) for item in waiting]
         reachable = functools.partial(workspace.check_shared, data=[item.source.path for item in waiting[:1]])
         with Engine(workspace.cluster, settings, before_ray=reachable) as engine:
@@ -109,8 +109,8 @@ def predict_batch(
     return ordered, f"{folder}/{_digest(clips)}.parquet"
 
 
-def _read(items: list[Item], *, reader: Reader | None, at: float | None) -> list[Read]:
-    def read(item: Item) -> Excerpt | Exception | None:
+def _read(items: list[BatchInput], *, reader: Reader | None, at: float | None) -> list[Read]:
+    def read(item: BatchInput) -> Excerpt | Exception | None:
         if reader is None:
             return None
         try:
@@ -121,7 +121,7 @@ def _read(items: list[Item], *, reader: Reader | None, at: float | None) -> list
     return [(item, read(item)) for item in items]
 
 
-class _Finisher:
+class _BatchScorer:
     """The second step of a job, which holds the model."""
 
     def __init__(self, bundle: str, parts: str, timeline: TimelineOptions | None, at: float | None) -> None:
@@ -149,7 +149,7 @@ class _Finisher:
             files.write_bytes(f"{self.parts}/{uuid.uuid4().hex}.parquet", part)
         return part, rejections
 
-    def _answers(self, job: list[Read]) -> Iterator[tuple[Item, Answer]]:
+    def _answers(self, job: list[Read]) -> Iterator[tuple[BatchInput, Answer]]:
         if self.timeline or not self.model.recipe.learns_timelines:
             yield from ((item, self._answer(item, read)) for item, read in job)
             return
@@ -167,16 +167,15 @@ class _Finisher:
                 is_error = isinstance(each, Exception)
                 yield item, _rejection(item.clip, str(each)) if is_error else each | _times(item.clip)
 
-    def _answer(self, item: Item, read: Excerpt | Exception | None) -> Answer:
+    def _answer(self, item: BatchInput, read: Excerpt | Exception | None) -> Answer:
         if isinstance(read, Exception):
             return _rejection(item.clip, str(read))
         try:
             if read is not None:
-                return self.model.score(read) | _times(item.clip)
+                return {**self.model.score(read), **_times(item.clip)}
             assert self.timeline is not None
-            return self.model.timeline(
-                item.source, **asdict(self.timeline), **_times(item.clip), fps=item.clip.fps
-            )
+            options: dict[str, Any] = asdict(self.timeline) | _times(item.clip)
+            return dict(self.model.timeline(item.source, **options, fps=item.clip.fps))
         except _UNUSABLE as error:
             return _rejection(item.clip, str(error))
 
@@ -210,7 +209,7 @@ def _answers_in(table: pa.Table, keys: Container[str], file: ScoreFile) -> dict[
 
 
 def _remembered(parts: str, keys: Container[str], file: ScoreFile) -> dict[str, Answer]:
-    answers = {}
+    answers: dict[str, Answer] = {}
     uris = [each.uri for each in files.list_files(parts) if each.uri.endswith(".parquet")]
     for some in batched(uris, PARTS_AT_ONCE):
         for uri, part in zip(some, files.read_many(some), strict=True):
@@ -233,7 +232,7 @@ def _times(clip: Clip) -> dict[str, float]:
     return {name: seconds for name, seconds in times.items() if seconds is not None}
 
 
-def _cost(item: Item, weight_bytes: int, *, timeline: bool) -> float:
+def _cost(item: BatchInput, weight_bytes: int, *, timeline: bool) -> float:
     """A rough guess at the core-seconds, for sizing jobs. A segment is taken to be a megabyte of its file."""
     megabytes = item.source.size / 1e6
     megabytes = megabytes if item.clip.stop_seconds is None else min(megabytes, 1)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from actionrec.errors import ActionrecError
 from actionrec.recipe import Recipe
 from actionrec.recipe.loading import named_fields
-from actionrec.recipe.training import Range
+from actionrec.recipe.training import SearchRange
 from actionrec.resolution import checked_recipe
 
 Point = dict[str, Any]
@@ -53,7 +53,7 @@ def describe_point(point: Point) -> str:
 @dataclass(frozen=True)
 class Space:
     recipe: Recipe
-    axes: dict[str, Range | list[Any]]
+    axes: dict[str, SearchRange | list[Any]]
     """A range has integer ends exactly if its field takes only integers."""
     pinned: Point
     """The user's settings of single stages, which a searched `train` field must not replace."""
@@ -63,7 +63,7 @@ class Space:
         """The recipe's grid, or else its space, without the fields that `overrides` fix."""
         overrides = named_fields(overrides)
         part = "search.grid" if recipe.search.grid else "search.space"
-        axes: dict[str, Range | list[Any]] = {}
+        axes: dict[str, SearchRange | list[Any]] = {}
         for key, axis in (recipe.search.grid or recipe.search.space).items():
             if fixer := next((fixed for fixed in overrides if _fixes(fixed, key)), None):
                 if f"{part}.{key}" in overrides:
@@ -152,23 +152,23 @@ def _fixes(override: str, key: str) -> bool:
     return staged or f"{key}.".startswith(f"{override}.")
 
 
-def _fit_range(recipe: Recipe, key: str, axis: Range) -> Range:
+def _fit_range(recipe: Recipe, key: str, axis: SearchRange) -> SearchRange:
     """The field decides whether a range is of integers, so that 0 to 1 can mean all that lies between."""
     if axis.low % 1 == axis.high % 1 == 0:
         try:
             checked_recipe(recipe, {key: axis.low + 0.5})
         except ActionrecError:
-            return Range(low=int(axis.low), high=int(axis.high), log=axis.log)
-    return Range(low=float(axis.low), high=float(axis.high), log=axis.log)
+            return SearchRange(low=int(axis.low), high=int(axis.high), log=axis.log)
+    return SearchRange(low=float(axis.low), high=float(axis.high), log=axis.log)
 
 
-def _size(axis: Range | list[Any]) -> float:
+def _size(axis: SearchRange | list[Any]) -> float:
     if isinstance(axis, list):
         return len(axis)
     return axis.high - axis.low + 1 if isinstance(axis.low, int) else math.inf
 
 
-def _listed(axis: Range | list[Any]) -> list[Any]:
+def _listed(axis: SearchRange | list[Any]) -> list[Any]:
     return axis if isinstance(axis, list) else list(range(int(axis.low), int(axis.high) + 1))
 
 

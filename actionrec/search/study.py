@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from actionrec.environment import errors_only
-from actionrec.recipe.training import Range
+from actionrec.recipe.training import SearchRange
 from actionrec.resolution import in_full
 from actionrec.search.space import Point, Space
 
@@ -55,7 +55,7 @@ class Study:
 
 
 def _distributions(space: Space) -> dict[str, BaseDistribution]:
-    def of(axis: Range | list[Any]) -> BaseDistribution:
+    def of(axis: SearchRange | list[Any]) -> BaseDistribution:
         if isinstance(axis, list):
             return CategoricalDistribution(range(len(axis)))
         if isinstance(axis.low, int):

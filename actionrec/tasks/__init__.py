@@ -1,14 +1,14 @@
 """The dictionary of tasks. A task says what a model's outputs mean: how they are learnt, judged and told."""
 
 from actionrec.recipe import Recipe
-from actionrec.tasks.anticipation import Anticipation
+from actionrec.tasks.anticipation import AnticipationTask
 from actionrec.tasks.base import Task
 from actionrec.tasks.recognition import Recognition
 from actionrec.tasks.timelines import Timelines
 
 # A recipe's task is the first that suits it, so the most general comes last.
 TASKS: dict[str, type[Task]] = {
-    "anticipation": Anticipation,
+    "anticipation": AnticipationTask,
     "timelines": Timelines,
     "recognition": Recognition,
 }

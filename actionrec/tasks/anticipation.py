@@ -10,7 +10,7 @@ from actionrec.tasks.base import Condensed
 from actionrec.tasks.recognition import Recognition
 
 
-class Anticipation(Recognition):
+class AnticipationTask(Recognition):
     looks_ahead = True
 
     @staticmethod

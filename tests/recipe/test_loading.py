@@ -7,7 +7,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models.catalog import model_options
 from actionrec.recipe import load_recipe
 from actionrec.recipe.loading import builtin_recipes, recipe_yaml
-from actionrec.recipe.training import Range
+from actionrec.recipe.training import SearchRange
 from actionrec.resolution import checked_recipe
 
 
@@ -18,7 +18,7 @@ def test_a_built_in_recipe_is_valid_and_prints_as_itself(name, tmp_path):
     assert load_recipe(tmp_path / "copy.yaml") == recipe
     assert recipe.name == name and recipe.description and recipe.search.space
     for field, values in recipe.search.space.items():
-        for value in (values.low, values.high) if isinstance(values, Range) else values:
+        for value in (values.low, values.high) if isinstance(values, SearchRange) else values:
             model_options(load_recipe(recipe, {field: value}).model)
 
 
