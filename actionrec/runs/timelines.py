@@ -3,7 +3,6 @@
 import math
 import tempfile
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,14 +33,10 @@ def makes_timelines(ingested: Ingested) -> bool:
 
 def judged(workspace: Workspace, prepared: Prepared, job: Job, split: str) -> Predictions:
     """The predictions of a job that has run, with its model's timelines if DATA calls for them."""
-    return replace(
-        job.predictions(split), recordings=job_timelines(workspace, prepared, job, split, quiet=False)
-    )
+    return replace(job.predictions(split), recordings=job_timelines(workspace, prepared, job, split))
 
 
-def job_timelines(
-    workspace: Workspace, prepared: Prepared, job: Job, split: str, *, quiet: bool = True
-) -> tuple[Recording, ...]:
+def job_timelines(workspace: Workspace, prepared: Prepared, job: Job, split: str) -> tuple[Recording, ...]:
     if not makes_timelines(prepared.ingested):
         return ()
     with tempfile.TemporaryDirectory() as folder:
@@ -49,11 +44,11 @@ def job_timelines(
         Path(folder, WEIGHTS).write_bytes(files.read_bytes(job.weights_uri))
         device = "cpu" if job.recipe.train.device == "cpu" else None
         model = Model(Path(folder), device=device, isolate=True, extractors=workspace.extractors)
-        return timelines_of(model, job.scored[split], skipped=prepared.ingested.dropped, quiet=quiet)
+        return timelines_of(model, job.scored[split], skipped=prepared.ingested.dropped)
 
 
 def timelines_of(
-    model: Model, samples: Samples, *, skipped: Iterable[tuple[Clip, str]], quiet: bool = False
+    model: Model, samples: Samples, *, skipped: Iterable[tuple[Clip, str]]
 ) -> tuple[Recording, ...]:
     """A timeline of each whole recording, to be scored on the annotated time that its clips' split has.
 
@@ -63,19 +58,19 @@ def timelines_of(
     held = list(recordings_of(samples, model.inputs))
     annotations = by_path([*dataset.clips, *(clip for clip, _ in skipped)])
     recordings = []
-    with nullcontext(lambda _: None) if quiet else progress_bar("Timelines", total=len(held)) as advance:
+    with progress_bar("Timelines", total=len(held)) as advance:
         for path, (first, *_), rows in held:
             clip = dataset.clips[first]
             truth = list(map(_segment, annotations[path]))
             try:
                 answer = model.timeline(path, fps=clip.fps, rows=rows)
+                predicted, end = [Segment(**each) for each in answer["segments"]], answer["stop_seconds"]
             except BadSource as error:
                 say(f"{path} has no timeline, so its segments count as missed: {error}")
                 times = (time for each in truth for time in each[:2] if math.isfinite(time))
-                answer = {"segments": [], "stop_seconds": max(times)}
+                predicted, end = [], max(times)
             others = without([(0.0, math.inf)], annotated_ranges(dataset, path, clip.split))
-            stretches = annotated_time(truth, unannotated=[*others, (answer["stop_seconds"], math.inf)])
-            predicted = [Segment(*(each[key] for key in Segment._fields)) for each in answer["segments"]]
+            stretches = annotated_time(truth, unannotated=[*others, (end, math.inf)])
             recordings.append(Recording(path, truth, predicted, stretches))
             advance(1)
     return tuple(recordings)
