@@ -82,6 +82,12 @@ def tiny_job(name, folder, overrides=()):
     return Job(load_recipe(recipe, overrides), task, str(folder), {"test": test}, train, val)
 
 
+def fitted_job(folder):
+    job = tiny_job("sttformer", folder)
+    recipe = load_recipe(job.recipe, {"model": {"kind": "tests.support.nearest_clip:NearestClip"}})
+    return replace(job, recipe=recipe)
+
+
 def in_store(job, store):
     """The same job, with its rows in a store."""
 

@@ -1,13 +1,9 @@
 """A model that fits itself, as a user would write one."""
 
-from dataclasses import replace
-
 import torch
 
 from actionrec.models.fitted import FittedModel
-from actionrec.recipe import load_recipe
 from actionrec.recipe.section import Section
-from tests.support.jobs import tiny_job
 
 
 class NearestClip(FittedModel):
@@ -38,9 +34,3 @@ class NearestClip(FittedModel):
             self.classes = torch.eye(self.task.classes)[targets]
         fitting.report(1, 1, loss=0, top1=1)
         return {"clips": len(self.known), "ranks": fitting.ranks}
-
-
-def fitted_job(folder):
-    job = tiny_job("sttformer", folder)
-    recipe = load_recipe(job.recipe, {"model": {"kind": "tests.support.nearest_clip:NearestClip"}})
-    return replace(job, recipe=recipe)

@@ -11,8 +11,7 @@ from actionrec.recipe import load_recipe
 from actionrec.training.fitting import StoredItems
 from actionrec.training.hardware import Hardware
 from actionrec.training.job import check_stages, run_job
-from tests.support.jobs import STEPS
-from tests.support.nearest_clip import fitted_job
+from tests.support.jobs import STEPS, fitted_job
 
 
 def test_it_learns_its_clips_reports_and_loads_again_with_the_fitted_shapes(tmp_path):

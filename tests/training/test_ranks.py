@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from actionrec.models.catalog import MODELS
 from actionrec.training.job import run_job
-from tests.support.jobs import in_store, tiny_job, untimed
-from tests.support.nearest_clip import fitted_job
+from tests.support.jobs import CASES, fitted_job, in_store, tiny_job, untimed
 from tests.support.stores import stored_rows
 
 pytestmark = pytest.mark.slow
@@ -62,7 +60,7 @@ def work(rank, folder):
         model = run_job(tiny_job(name, f"{folder}/{key}", overrides), lambda so_far: history.append(so_far))
         torch.save((model.state_dict(), list(model.stages()), history), f"{folder}/{key}-{rank}.pt")
 
-    for name in MODELS:
+    for name in CASES:
         train(name, name)
     run_job(fitted_job(f"{folder}/fitted"), lambda _: None)
     run_job(stored_job(f"{folder}/stored"), lambda _: None)
@@ -91,7 +89,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", sorted(MODELS))
+@pytest.mark.parametrize("name", sorted(CASES))
 def test_every_stage_trains_and_both_ranks_end_equal(name, folder):
     (first, stages, reports), (second, _, _) = (torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1))
     assert [record["stage"] for record in reports[-1]] == stages
