@@ -143,4 +143,5 @@ def describe_training(result: Mapping[str, Any]) -> str:
 
 def describe_prediction(answer: Mapping[str, Any]) -> str:
     best = ", ".join(f"{label} {score:.1%}" for label, score in list(answer["scores"].items())[:3])
-    return f"{short(answer['path'])}: {best}"
+    doubt = "unfamiliar, unlike any training footage; at a guess " if answer.get("unfamiliar") else ""
+    return f"{short(answer['path'])}: {doubt}{best}"

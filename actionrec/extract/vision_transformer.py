@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from actionrec.errors import ActionrecError
-from actionrec.extract.kinds.embeddings import PATCH_SIDE, Picture
+from actionrec.extract.patches import PATCH_SIDE, Picture
 from actionrec.extract.torch_networks import choose_device
 from actionrec.models.precision import has_bf16
 from actionrec.models.weights import serialise

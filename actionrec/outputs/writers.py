@@ -30,6 +30,7 @@ SCHEMA = pa.schema(
         ("stride_seconds", pa.float64()),
         ("segments", pa.list_(_SEGMENT)),
         ("reason", pa.string()),
+        ("unfamiliar", pa.bool_()),
     ]
 )
 _CSV_COLUMNS = ("path", *_SEGMENT.names, "reason")
@@ -80,12 +81,14 @@ def plain(answer: Mapping[str, Any]) -> Answer:
 
 def write_csv(answers: Sequence[Answer], file: BinaryIO) -> None:
     """A row for each input, or for each segment of a timeline."""
-    table: list[Sequence[object]] = [_CSV_COLUMNS]
+    can_tell = any("unfamiliar" in answer for answer in answers)
+    columns = (*_CSV_COLUMNS, "unfamiliar") if can_tell else _CSV_COLUMNS
+    table: list[Sequence[object]] = [columns]
     for answer in answers:
         # An input with no segments keeps a row, without a label.
         parts = answer.get("segments", [{}]) or [{"label": None, "score": None}]
         rows = (_as_row(answer) | part for part in parts)
-        table += [[row.get(column) for column in _CSV_COLUMNS] for row in rows]
+        table += [[row.get(column) for column in columns] for row in rows]
     file.write(csv_bytes(table))
 
 

@@ -1,7 +1,7 @@
 """What a frozen DINOv2 (Oquab et al., 2024) sees in the whole frame, and in the part of it that moves."""
 
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ from pydantic import Field
 from actionrec.extract.base import Extractor, NetworkExtractor, StepReader
 from actionrec.extract.kinds.frames import Frames
 from actionrec.extract.kinds.motion import SmallFields
+from actionrec.extract.patches import PATCH_SIDE, Picture
 from actionrec.extract.playhead import Playhead
 from actionrec.extract.sources import Source
 from actionrec.media.flow.histograms import energy, without_camera
@@ -18,19 +19,11 @@ from actionrec.media.video.frame import Frame, Size
 if TYPE_CHECKING:
     from actionrec.extract.vision_transformer import VisionTransformer
 
-PATCH_SIDE = 14
 FLOW_SIDE = 64
 WIDEST = 3
 """A frame that is wider or taller than this is squeezed."""
 STILL_ENERGY = 5e-4
 """Every patch weighs at least this, so a still frame weighs its patches equally."""
-
-
-class Picture(NamedTuple):
-    pixels: np.ndarray
-    """H×W×3 uint8, in whole patches."""
-    moving: np.ndarray
-    """Each patch's share of the motion, as H/14 × W/14 values that add up to 1."""
 
 
 class Embeddings(NetworkExtractor):
