@@ -13,7 +13,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from actionrec.console import say
 from actionrec.datasets import Dataset, has_recordings
+from actionrec.datasets.recordings import has_several_labels
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract.base import Extractor, NetworkExtractor, extractor_of
 from actionrec.extract.kinds.features import Features
@@ -77,6 +79,10 @@ def resolve(
         check_recipe(recipe)
         model_options(recipe.model)
     recipe = _with_own_code(choose_inputs(recipe, sources))
+    is_of_clips = not (recipe.history or recipe.learns_timelines or dataset.official)
+    if recipe.train.overlapping is None and is_of_clips and has_several_labels(dataset):
+        say("Some clips have several labels, so each label is predicted on its own.")
+        recipe = work_out(recipe, {"train.overlapping": True})
     extractors = {
         f"inputs.{name}.extract": _with_weights(
             extractor_of(each.extract).fitted_to(sources), workspace

@@ -56,6 +56,12 @@ def has_recordings(dataset: Dataset) -> bool:
     return not dataset.score_whole_files and 2 * sum(n for n in timed.values() if n > 1) > len(dataset.clips)
 
 
+def has_several_labels(dataset: Dataset) -> bool:
+    """Whether clips are given more than one label too often for that to be a slip."""
+    labels = Counter((path, times) for path, times, _ in {(c.path, span(c), c.label) for c in dataset.clips})
+    return sum(count > 1 for count in labels.values()) >= max(2, len(labels) / 100)
+
+
 def annotated_ranges(dataset: Dataset, path: str, split: Split | None = None) -> list[Range]:
     """The time of one recording that `split` may learn from or be scored on, gaps included.
 

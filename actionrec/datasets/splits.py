@@ -15,7 +15,7 @@ from actionrec.datasets.leaks import (
     find_units,
     footage,
 )
-from actionrec.datasets.recordings import divide_recordings
+from actionrec.datasets.recordings import divide_recordings, has_several_labels
 from actionrec.datasets.saved_splits import SplitMemory, digest
 from actionrec.datasets.text import examples
 from actionrec.errors import ActionrecError
@@ -79,7 +79,8 @@ def assign_splits(
             "piece of footage in one split, or name no splits and they will be made for you."
         )
     notes = [f"The published splits overlap, and are used as they are. {leak}" for leak in leaks]
-    notes += find_double_labels(clips, contents)
+    if not has_several_labels(dataset):
+        notes += find_double_labels(clips, contents)
 
     placed = _inherit(clips, components)
     if linked := copies_among(clips, copies):

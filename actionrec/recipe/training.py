@@ -69,6 +69,8 @@ class Training(StageSettings):
     """Settings by the name of the model's stage."""
     loss: LossSettings | None = Field(None, exclude_if=lambda loss: loss is None)
     """Learn by this instead of the task's loss, which is cross-entropy."""
+    overlapping: bool | None = Field(None, exclude_if=lambda given: given is None)
+    """Predict each label of a clip on its own. By default, if DATA gives several clips more than one."""
     include_val: bool | Literal["always"] = False
     """Train on the clips set aside for validation too, and keep the last epoch. Those that DATA itself names
     are included only by `always`, and only if there are test clips."""

@@ -4,12 +4,14 @@ from actionrec.recipe import Recipe
 from actionrec.tasks.anticipation import AnticipationTask
 from actionrec.tasks.base import Task
 from actionrec.tasks.recognition import Recognition
+from actionrec.tasks.tagging import Tagging
 from actionrec.tasks.timelines import Timelines
 
 # A recipe's task is the first that suits it, so the most general comes last.
 TASKS: dict[str, type[Task]] = {
     "anticipation": AnticipationTask,
     "timelines": Timelines,
+    "tagging": Tagging,
     "recognition": Recognition,
 }
 

@@ -28,6 +28,8 @@ class Task(ABC):
 
     looks_ahead: ClassVar[bool] = False
     """Whether the model sees only what comes before a clip, and none of the clip itself."""
+    labels_are_rivals: ClassVar[bool] = True
+    """Whether a window of a timeline has one label at most."""
 
     @staticmethod
     @abstractmethod

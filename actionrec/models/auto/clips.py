@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from actionrec.console import progress_bar
 from actionrec.models.auto.descriptors import describer_for
 from actionrec.models.auto.familiarity import Familiarity
 from actionrec.models.auto.inputs import array_inputs
-from actionrec.models.auto.ridge import CLIPS_CALIBRATED, CLIPS_WEIGHED, Block, KernelRidge, calibrate
+from actionrec.models.auto.ridge import CLIPS_CALIBRATED, CLIPS_WEIGHED, Block, KernelRidge
 from actionrec.models.auto.timelines.recipe import fit_to_recordings
 from actionrec.models.base import Attention, Inputs, Shapes
 from actionrec.models.fitted import Findings, FittedModel, Fitting, Item
@@ -37,7 +38,7 @@ class AutoOptions(Section):
     """Multiplies the ridge that cross-validation chooses."""
     width: float = Field(3, ge=0.1, le=100)
     """The kernels' width. A wider one is nearer to a linear model."""
-    examples: int = Field(3000, ge=16, le=20_000)
+    examples: int = Field(2048, ge=16, le=20_000)
     """The most training clips that a new one is compared with. The model learns from all the others too."""
 
 
@@ -102,50 +103,41 @@ class AutoClips(FittedModel):
 
     @torch.no_grad()
     def fit(self, fitting: Fitting) -> Findings:
-        train, device = fitting.train, fitting.device
-        classes, groups = train.targets.to(device), _number_groups(train.clips, train.targets).to(device)
-        order = _mixed_order(classes.cpu().numpy(), seed=fitting.seed)
-        titles = self._fit_describers(next(train.batches(np.sort(order[:CLIPS_SAMPLED]), size=CLIPS_SAMPLED)))
+        """Every rank describes the examples, and its own share of the other clips."""
+        labelled, count = _labels_of(fitting), self.task.classes
+        order = torch.from_numpy(_mixed_order(labelled.classes.cpu().numpy(), seed=fitting.seed))
+        sample = next(fitting.train.batches(sorted(order[:CLIPS_SAMPLED].tolist()), size=CLIPS_SAMPLED))
+        titles = self._fit_describers(sample)
+        order = order.to(fitting.device)
+        examples = order[: self.options.examples]
+        mine = list(_whole_groups(labelled.groups, size=self.options.examples))[fitting.rank :: fitting.ranks]
+        vectors, measures = self._read(fitting, examples)
+        self.ridge.examples = fitting.gather(vectors.cpu())[0].to(fitting.device)
+        self.familiarity.fit(measures, labelled.groups[examples])
 
-        examples = torch.from_numpy(order[: self.options.examples]).to(device)
-        shares = list(_whole_groups(groups, size=self.options.examples))
-        mine = shares[fitting.rank :: fitting.ranks]
-        blocks, places, vectors, measures = self._read(fitting, mine, classes, groups, examples)
-
-        def everyone(parts: list[Tensor]) -> Tensor:
-            gathered = fitting.gather([part.cpu() for part in parts])
-            return torch.cat([part for each in gathered for part in each]).to(device)
-
-        by_example = everyone(places).argsort()
-        self.ridge.examples = everyone(vectors)[by_example]
-        self.familiarity.fit(everyone(measures)[by_example], groups[examples])
-        few = examples[:CLIPS_WEIGHED]
-        sample = Block(self.ridge.examples[:CLIPS_WEIGHED], classes[few], groups[few])
-        ridge = self.ridge.weigh(sample, classes=self.task.classes) * self.options.regularisation
+        weighed = replace(labelled.part(examples), vectors=self.ridge.examples).part(slice(CLIPS_WEIGHED))
+        ridge = self.ridge.weigh(weighed, classes=count) * self.options.regularisation
         ridge, weights = fitting.gather((ridge, self.ridge.weights.cpu()))[0]
-        self.ridge.weights = weights.to(device)
+        self.ridge.weights = weights.to(fitting.device)
 
-        scores = self.ridge.solve(blocks, classes=self.task.classes, ridge=ridge, gather=fitting.gather)
-        counts = classes.bincount(minlength=self.task.classes)
-        for_calibrating = torch.zeros_like(classes, dtype=torch.bool)
-        for_calibrating[order[:CLIPS_CALIBRATED]] = True
-        kept, left_out, doubts = [], [], []
-        for (with_group, alone), indices in zip(scores, mine, strict=True):
-            kept.append(indices[for_calibrating[indices]])
-            left_out.append(with_group[for_calibrating[indices]])
-            doubts.append(_doubts(with_group + alone, classes[indices], indices, counts))
-        chosen, scored = everyone(kept), everyone(left_out)
-        factors = calibrate(scored, classes[chosen], groups[chosen], counts=counts)
-        self.ridge.coefficients = self.ridge.coefficients * factors
+        counts = labelled.classes.bincount(minlength=count)
+        kept, scores, doubts = [], [], []
+        blocks = self._blocks(fitting, labelled, mine, examples)
+        solved = self.ridge.solve(blocks, classes=count, ridge=ridge, gather=fitting.gather)
+        for (with_group, alone), indices in zip(solved, mine, strict=True):
+            calibrates = torch.isin(indices, order[:CLIPS_CALIBRATED])
+            kept.append(indices[calibrates])
+            scores.append(with_group[calibrates])
+            doubts.append(_doubts((with_group + alone) / 2, labelled.part(indices), indices, counts))
+        left_out = replace(labelled.part(_joined(fitting, kept)), vectors=_joined(fitting, scores))
+        logits = self.ridge.calibrate(left_out, counts=counts)
 
-        logits = scored * factors
-        top1 = float((logits.argmax(dim=1) == classes[chosen]).double().mean())
-        fitting.report(1, 1, loss=float(F.cross_entropy(logits, classes[chosen])), top1=top1)
-        doubted = everyone(doubts)
-        doubted = doubted[doubted[:, 2].argsort(descending=True, stable=True)][:MOST_SUSPECTS]
+        top1 = float(left_out.targets(count).gather(1, logits.argmax(dim=1, keepdim=True)).mean())
+        fitting.report(1, 1, loss=float(left_out.misfit(logits).mean()), top1=top1)
+        doubted = sorted(_joined(fitting, doubts).tolist(), reverse=True)[:MOST_SUSPECTS]
         return {
             "chosen": _describe_choices(fitting.recipe, titles, weights.tolist(), top1=top1),
-            "suspects": [{"item": int(row[0]), "suggested": int(row[1])} for row in doubted.tolist()],
+            "suspects": [{"item": int(item), "suggested": int(other)} for _, item, other in doubted],
         }
 
     def _vectors(self, inputs: Inputs) -> Tensor:
@@ -159,28 +151,43 @@ class AutoClips(FittedModel):
         self.ridge.standardise_by(torch.cat(list(described.values()), dim=1), sizes, width=self.options.width)
         return list(described)
 
-    def _read(
-        self, fitting: Fitting, shares: list[Tensor], classes: Tensor, groups: Tensor, examples: Tensor
-    ) -> tuple[list[Block], list[Tensor], list[Tensor], list[Tensor]]:
-        """Describe this rank's clips. Of the examples among them, also their places, vectors and measures."""
-        place = torch.full_like(classes, -1)
+    def _read(self, fitting: Fitting, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """These clips' standardised vectors, and their measures of familiarity."""
+        ordered, places = indices.sort()  # the store is read fastest in order
+        vectors, measures = [], []
+        for batch in fitting.train.batches(ordered.tolist(), size=CLIPS_AT_ONCE):
+            vectors.append(self.ridge.standardised(self._vectors(batch)).half())
+            measures.append(self.familiarity.measure(batch))
+        return torch.cat(vectors)[places.argsort()], torch.cat(measures)[places.argsort()]
+
+    def _blocks(
+        self, fitting: Fitting, labelled: Block, shares: list[Tensor], examples: Tensor
+    ) -> Iterator[Block]:
+        place = torch.full_like(labelled.classes, -1)
         place[examples] = torch.arange(len(examples), device=place.device)
-        blocks, places, vectors, measures = [], [], [], []
-        total = sum(map(len, shares))
-        is_slow = fitting.rank == 0 and total > self.options.examples
-        with progress_bar("Describing", total=total) if is_slow else nullcontext(lambda _: None) as advance:
+        total, is_slow = sum(map(len, shares)), fitting.rank == 0 and len(shares) > 1
+        with progress_bar("Fitting", total=total) if is_slow else nullcontext(lambda _: None) as advance:
             for indices in shares:
-                described, measured = [], []
-                for batch in fitting.train.batches(indices.tolist(), size=CLIPS_AT_ONCE):
-                    described.append(self.ridge.standardised(self._vectors(batch)).half())
-                    measured.append(self.familiarity.measure(batch))
-                    advance(len(described[-1]))
-                blocks.append(Block(torch.cat(described), classes[indices], groups[indices]))
-                is_example = place[indices] >= 0
-                places.append(place[indices][is_example])
-                vectors.append(blocks[-1].vectors[is_example])
-                measures.append(torch.cat(measured)[is_example])
-        return blocks, places, vectors, measures
+                vectors, unread = self.ridge.examples[place[indices]], place[indices] < 0
+                if unread.any():
+                    vectors[unread] = self._read(fitting, indices[unread])[0]
+                yield replace(labelled.part(indices), vectors=vectors)
+                advance(len(indices))
+
+
+def _joined(fitting: Fitting, parts: list[Tensor]) -> Tensor:
+    """Every rank's parts, end to end."""
+    gathered = fitting.gather([part.cpu() for part in parts])
+    return torch.cat([part for each in gathered for part in each]).to(fitting.device)
+
+
+def _labels_of(fitting: Fitting) -> Block:
+    """All of the training clips, with no vectors yet."""
+    clips, targets = fitting.train.clips, fitting.train.targets.to(fitting.device)
+    place = {label: index for index, label in enumerate(fitting.labels)}
+    classes = torch.tensor([place[clip.label] for clip in clips], device=fitting.device)
+    groups = _number_groups(clips, classes).to(fitting.device)
+    return Block(classes.new_empty(len(clips), 0), classes, groups, targets if targets.ndim == 2 else None)
 
 
 def _number_groups(clips: Sequence[Item], classes: Tensor) -> Tensor:
@@ -222,12 +229,12 @@ def _whole_groups(groups: Tensor, *, size: int) -> Iterator[Tensor]:
     yield torch.cat(waiting).sort().values
 
 
-def _doubts(scores: Tensor, classes: Tensor, indices: Tensor, counts: Tensor) -> Tensor:
-    """A row of (index, suggested class, its lead) for each clip that the other clips give another class."""
-    best, suggested = scores.max(dim=1)
-    lead = best - scores.gather(1, classes[:, None])[:, 0]
-    rows = torch.stack([indices.double(), suggested.double(), lead.double()], dim=1)
-    return rows[(lead > 0) & (counts[classes] > 1)]
+def _doubts(scores: Tensor, block: Block, indices: Tensor, counts: Tensor) -> Tensor:
+    """A row of (lead, index, class) for each clip that the other clips give a class that it does not have."""
+    best, suggested = scores.masked_fill(block.targets(len(counts)) > 0, -math.inf).max(dim=1)
+    lead = best - scores.gather(1, block.classes[:, None])[:, 0]
+    rows = torch.stack([lead.double(), indices.double(), suggested.double()], dim=1)
+    return rows[(lead > 0) & (counts[block.classes] > 1)]
 
 
 def _describe_choices(

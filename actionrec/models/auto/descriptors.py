@@ -49,6 +49,7 @@ class MotionDescriptors(Describer):
         return {
             "motion in the frame": _shortened(_in_parts(motion.in_frame.sqrt(), 3), 0.01),
             "motion of the actor": _shortened(_in_parts(motion.around_actor.sqrt(), 3), 0.01),
+            "motion to either side": _shortened(_in_parts(_either_side(motion.around_actor).sqrt(), 5), 0.01),
             "speeds": torch.cat(speeds, dim=1),
         }
 
@@ -94,6 +95,15 @@ def describer_for(spec: InputSpec, *, follows_motion: bool) -> nn.Module:
         f"The model auto reads embeddings, motion, skeletons or a vector a step, not {spec.kind} of shape "
         f"{spec.shape[1:]}. Change the input's extract.kind, or choose another recipe."
     )
+
+
+def _either_side(cells: Tensor) -> Tensor:
+    """(B, T, 16, 24) histograms added to their mirror image. Its two halves are alike, so one is kept."""
+    grid, turns = cells.unflatten(2, (4, 4)).unflatten(-1, (3, 8)), torch.arange(8)
+    flow, across, down = grid.flip(3).unbind(-2)
+    # Mirroring negates x. For the gradient of the flow's x component, which is negated too, that leaves y.
+    mirrored = [flow[..., (4 - turns) % 8], across[..., -turns % 8], down[..., (4 - turns) % 8]]
+    return (grid + torch.stack(mirrored, dim=-2))[:, :, :, :2]
 
 
 def _order(series: Tensor) -> Tensor:

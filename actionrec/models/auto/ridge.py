@@ -7,8 +7,9 @@ Shapes use N clips, M examples (the training clips that new ones are compared wi
 in all, and K classes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,10 +17,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 USUAL_RIDGE, USUAL_SHARPNESS, USUAL_BALANCE = 0.01, 8.0, 0.25
+RIDGE_SPREAD = 2.0
+"""How far the logarithm of the ridge may be expected to lie from the usual one."""
 EQUAL_WEIGHTS = 0.7
 """How hard the weights are pulled toward being equal. With few clips they stay nearly so."""
 CLIPS_WEIGHED = 800
 CLIPS_CALIBRATED = 20_000
+KEPT_BYTES = 64 << 20
 
 Gather = Callable[[Any], list[Any]]
 
@@ -33,6 +37,21 @@ class Block:
     classes: Tensor
     """(N,) indices."""
     groups: Tensor
+    held: Tensor | None = None
+    """Where a clip may have several labels, (N, K) whether it has each."""
+
+    def part(self, chosen: Tensor | slice) -> "Block":
+        held = None if self.held is None else self.held[chosen]
+        return Block(self.vectors[chosen], self.classes[chosen], self.groups[chosen], held)
+
+    def targets(self, classes: int) -> Tensor:
+        return (F.one_hot(self.classes, classes) if self.held is None else self.held).double()
+
+    def misfit(self, logits: Tensor) -> Tensor:
+        """(N,) the log loss of each clip."""
+        if self.held is None:
+            return F.cross_entropy(logits, self.classes, reduction="none")
+        return F.binary_cross_entropy_with_logits(logits, self.held.to(logits), reduction="none").sum(dim=1)
 
 
 class KernelRidge(nn.Module):
@@ -46,6 +65,8 @@ class KernelRidge(nn.Module):
     weights: Tensor
     coefficients: Tensor
     """(M, K), which give logits."""
+    offset: Tensor
+    """Taken from every logit. It matters only where each label is predicted on its own."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,9 +74,10 @@ class KernelRidge(nn.Module):
         buffers = {"sizes": empty.long(), "examples": empty.half(), "coefficients": empty.double()}
         for name in ("sizes", "centre", "scale", "examples", "weights", "coefficients"):
             self.register_buffer(name, buffers.get(name, empty).clone())
+        self.register_buffer("offset", torch.tensor(0.0))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return (self.kernel(self.standardised(vectors)) @ self.coefficients).float()
+        return (self.kernel(self.standardised(vectors)) @ self.coefficients).float() - self.offset
 
     def standardise_by(self, sample: Tensor, sizes: Sequence[int], *, width: float) -> None:
         """A kernel falls to 1/e at `width` times the mean squared distance between the clips of `sample`."""
@@ -79,14 +101,14 @@ class KernelRidge(nn.Module):
         """(N, M) in float64. Its constant part stands for a bias."""
         total = torch.ones(len(standardised), len(self.examples), device=self.examples.device)
         for weight, kernel in zip(self.weights, self._kernels(standardised, self.examples), strict=True):
-            total += kernel * weight
+            total.add_(kernel, alpha=float(weight))
         return total.double()
 
     def weigh(self, sample: Block, *, classes: int) -> float:
         """Choose the weights that score best on left-out groups. Returns the ridge that goes with them."""
         kernels = torch.stack(list(self._kernels(sample.vectors, sample.vectors))).double()
         targets, same_group = (
-            F.one_hot(sample.classes, classes).double(),
+            sample.targets(classes),
             sample.groups[:, None] == sample.groups,
         )
         importance = _importance(sample.classes, sample.groups)
@@ -97,53 +119,72 @@ class KernelRidge(nn.Module):
             kernel = 1 + torch.tensordot(shares.softmax(dim=0), kernels, dims=1)
             inverse = torch.linalg.inv(kernel + USUAL_RIDGE * ridge.exp() * identity)
             left_out = targets - torch.linalg.solve(inverse * same_group, inverse @ targets)
-            logits = left_out * USUAL_SHARPNESS * sharpness.exp()
-            misfit = F.cross_entropy(logits, sample.classes, reduction="none") @ importance
-            return (misfit + (ridge**2 + sharpness**2) / 2 + EQUAL_WEIGHTS * shares @ shares) / len(targets)
+            misfit = sample.misfit((left_out - 0.5) * USUAL_SHARPNESS * sharpness.exp()) @ importance
+            return (
+                misfit + ((ridge / RIDGE_SPREAD) ** 2 + sharpness**2) / 2 + EQUAL_WEIGHTS * shares @ shares
+            ) / len(targets)
 
         free = _minimise(loss, kernels.new_zeros(2 + len(kernels)))
         self.weights = free[2:].softmax(dim=0).float()
         return USUAL_RIDGE * float(free[0].exp())
 
     def solve(
-        self, blocks: Sequence[Block], *, classes: int, ridge: float, gather: Gather
+        self, blocks: Iterable[Block], *, classes: int, ridge: float, gather: Gather
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Fit to every rank's `blocks`. Yields each one's scores with a clip's group, or it alone, left out.
 
         The clips are projected onto the examples (the Nyström method), so the time grows linearly with their
-        number. If every clip is an example, that changes nothing.
+        number. If every clip is an example, that changes nothing. The projections wait in a temporary file.
         """
-        among_examples = self.kernel(self.examples.float())
-        identity = torch.eye(len(among_examples), device=among_examples.device)
-        factor = torch.linalg.cholesky(among_examples + 1e-4 * identity)
+        size, device = len(self.examples), self.examples.device
+        factor = torch.linalg.cholesky(_add_to_diagonal(self.kernel(self.examples), 1e-4), upper=True)
+        gram, moments = torch.zeros_like(factor), factor.new_zeros(size, classes)
+        with tempfile.SpooledTemporaryFile(KEPT_BYTES) as file:
+            seen = []
+            for block in blocks:
+                projected = torch.linalg.solve_triangular(
+                    factor, self.kernel(block.vectors), upper=True, left=False
+                )
+                file.write(projected.float().cpu().numpy().tobytes())
+                gram.addmm_(projected.T, projected)
+                moments.addmm_(projected.T, block.targets(classes))
+                seen.append(replace(block, vectors=block.vectors[:, :0].clone()))
+            gram, moments = (
+                torch.stack(gather(each.cpu())).sum(dim=0).to(device) for each in (gram, moments)
+            )
+            root = torch.linalg.cholesky(_add_to_diagonal(gram, ridge), upper=True)
+            solution = torch.cholesky_solve(moments, root, upper=True)
+            self.coefficients = torch.linalg.solve_triangular(factor, solution, upper=True)
 
-        def projected(block: Block) -> Tensor:
-            kernel = self.kernel(block.vectors.float())
-            return torch.linalg.solve_triangular(factor.T, kernel, upper=True, left=False)
+            file.seek(0)
+            for block in seen:
+                saved = torch.frombuffer(
+                    bytearray(file.read(4 * size * len(block.classes))), dtype=torch.float32
+                )
+                projected = saved.view(-1, size).to(factor)
+                spread = torch.linalg.solve_triangular(root, projected, upper=True, left=False)
+                yield _left_out(block.targets(classes), projected @ solution, spread, block.groups)
 
-        gram, moments = torch.zeros_like(factor), factor.new_zeros(len(factor), classes)
-        for block in blocks:
-            features = projected(block)
-            gram.addmm_(features.T, features)
-            moments.index_add_(1, block.classes, features.T)
-        gram, moments = (sum(gather(each.cpu())).to(each.device) for each in (gram, moments))  # type: ignore[union-attr]
-        root = torch.linalg.cholesky(gram + ridge * identity)
-        solution = torch.cholesky_solve(moments, root)
-        self.coefficients = torch.linalg.solve_triangular(factor.T, solution, upper=True)
+    def calibrate(self, left_out: Block, *, counts: Tensor) -> Tensor:
+        """Make the model give logits, from the scores of left-out groups. Returns the logits of those.
 
-        both = factor @ root
-        for block in blocks:
-            kernel, targets = self.kernel(block.vectors.float()), F.one_hot(block.classes, classes).double()
-            errors = targets - kernel @ self.coefficients
-            # A group's own pull on its scores is spread @ spread.T, and leaving it out undoes that.
-            spread = torch.linalg.solve_triangular(both.T, kernel, upper=True, left=False)
-            alone = targets - errors / (1 - spread.square().sum(dim=1, keepdim=True))
-            with_group = alone.clone()
-            for members in _larger_groups(block.groups):
-                own = spread[members]
-                rest = torch.eye(len(members), device=own.device) - own @ own.T
-                with_group[members] = targets[members] - torch.linalg.solve(rest, errors[members])
-            yield with_group.float(), alone.float()
+        Regression gives a class with few clips low scores, so they are scaled up more. Classes count equally.
+        """
+        importance, sizes = _importance(left_out.classes, left_out.groups), counts.clamp(min=1).double().log()
+        rarity = (sizes[counts > 0].mean() - sizes) * (counts > 0)
+
+        def scaling(free: Tensor) -> tuple[Tensor, Tensor]:
+            sharpness = USUAL_SHARPNESS * free[0].exp()
+            return sharpness * ((USUAL_BALANCE + free[1] / 4) * rarity).exp(), sharpness * (0.5 + free[2] / 8)
+
+        def loss(free: Tensor) -> Tensor:
+            factors, offset = scaling(free)
+            misfit = left_out.misfit(left_out.vectors * factors - offset) @ importance
+            return (misfit + free @ free / 2) / len(importance)
+
+        factors, offset = scaling(_minimise(loss, rarity.new_zeros(3)))
+        self.coefficients, self.offset = self.coefficients * factors, offset.float()
+        return left_out.vectors * factors - offset
 
     def _parts(self, vectors: Tensor) -> tuple[Tensor, ...]:
         return vectors.split(self.sizes.tolist(), dim=-1)
@@ -151,26 +192,24 @@ class KernelRidge(nn.Module):
     def _kernels(self, first: Tensor, second: Tensor) -> Iterator[Tensor]:
         for a, b in zip(self._parts(first), self._parts(second), strict=True):
             a, b = a.float(), b.float()
-            halved = torch.addmm(b.square().sum(dim=1) / -2, a, b.T) - a.square().sum(dim=1, keepdim=True) / 2
-            yield (2 * halved).exp()
+            closeness = torch.addmm(b.square().sum(dim=1), a, b.T, beta=-1, alpha=2)
+            yield (closeness - a.square().sum(dim=1, keepdim=True)).exp_()
 
 
-def calibrate(left_out: Tensor, classes: Tensor, groups: Tensor, *, counts: Tensor) -> Tensor:
-    """(K,) factors that turn scores into logits, from the scores of left-out groups.
+def _add_to_diagonal(matrix: Tensor, value: float) -> Tensor:
+    matrix.diagonal().add_(value)
+    return matrix
 
-    Regression gives a class with few clips low scores, so its factor is the larger. Classes count equally.
-    """
-    importance = _importance(classes, groups)
-    rarity = (counts[counts > 0].double().log().mean() - counts.clamp(min=1).double().log()) * (counts > 0)
 
-    def factors(free: Tensor) -> Tensor:
-        return USUAL_SHARPNESS * (free[0] + (USUAL_BALANCE + free[1] / 4) * rarity).exp()
-
-    def loss(free: Tensor) -> Tensor:
-        misfit = F.cross_entropy(left_out * factors(free), classes, reduction="none") @ importance
-        return (misfit + free @ free / 2) / len(classes)
-
-    return factors(_minimise(loss, rarity.new_zeros(2)))
+def _left_out(targets: Tensor, fitted: Tensor, spread: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Clips pull their own scores toward their targets by spread @ spread.T. Leaving them out undoes that."""
+    errors = targets - fitted
+    alone = targets - errors / (1 - spread.square().sum(dim=1, keepdim=True))
+    with_group = alone.clone()
+    for members in _larger_groups(groups):
+        rest = _add_to_diagonal(-spread[members] @ spread[members].T, 1)
+        with_group[members] = targets[members] - torch.linalg.solve(rest, errors[members])
+    return with_group.float(), alone.float()
 
 
 def _importance(classes: Tensor, groups: Tensor) -> Tensor:
@@ -195,6 +234,6 @@ def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
             value = loss(free)
             return value.item(), torch.autograd.grad(value, free)[0].cpu().numpy()
 
-    bounds, options = [(-4, 4)] * len(start), {"maxiter": 30, "gtol": 1e-4}
+    bounds, options = [(-3, 7)] * len(start), {"maxiter": 30, "gtol": 1e-4}
     found = minimize(with_gradient, start.cpu().numpy(), jac=True, bounds=bounds, options=options)
     return torch.from_numpy(found.x).to(start.device)
