@@ -31,7 +31,7 @@ SHARD_BYTES = 16 << 20
 class Piece:
     source: Source
     key: str
-    """The source's name in the store: its content hash, and its rate if it has no clock."""
+    """The source's name in the store: its content hash, then any rate that was given, and any mark."""
     wanted: dict[Table, list[range]]
     cost: float
     """A rough guess at the core-seconds that it takes, for sizing jobs."""
@@ -90,7 +90,7 @@ def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[
         try:
             known[source.path] = isolated(_examine, source, timeout_seconds=timeout_seconds)
         except BadSource as error:
-            known[source.path] = FileFacts(source.stamp, "", None, str(error))
+            known[source.path] = FileFacts(source.stamp, "", None, str(error), "")
         except (PermissionError, FileNotFoundError) as error:  # not the content's fault, so not remembered
             unreadable[source.path] = FileFacts(source.stamp, "", None, f"cannot be read: {error}")
     file_index.remember(store, known)
@@ -99,7 +99,7 @@ def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[
 
 def _examine(source: Source) -> FileFacts:
     seconds = source.seconds() if source.has_clock else None
-    return FileFacts(source.stamp, source.content_hash(), seconds, None)
+    return FileFacts(source.stamp, source.content_hash(), seconds, None, source.mark())
 
 
 def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[PendingShard]:

@@ -111,7 +111,9 @@ def _one_from_each_root(sources: Iterable[Source]) -> list[str]:
 
 def _examine(engine: Engine, workspace: Workspace, sources: list[Source]) -> dict[str, FileFacts]:
     """Each file's hash and duration. Only new and changed files are opened."""
-    remembered = file_index.recall(workspace.store)
+    remembered = {
+        at: each for at, each in file_index.recall(workspace.store).items() if each.mark is not None
+    }
     known = {s.path: remembered[s.path, s.stamp] for s in sources if (s.path, s.stamp) in remembered}
     new = [source for source in sources if source.path not in known]
     work = functools.partial(

@@ -34,7 +34,7 @@ class ClipRequest(NamedTuple):
     @classmethod
     def of(cls, clip: Clip, source: Source, facts: FileFacts) -> "ClipRequest":
         source = replace(source.at_rate(clip.fps), probed_seconds=facts.seconds)
-        key = f"{facts.content}@{source.fps!r}" if source.fps else facts.content
+        key = "@".join(str(part) for part in (facts.content, source.fps, facts.mark) if part)
         return cls(clip, source, key, source.seconds())
 
     @property

@@ -18,6 +18,8 @@ class FileFacts(NamedTuple):
     """A video's duration."""
     reason: str | None
     """Why the file is unusable, if it is."""
+    mark: str | None = None
+    """As `Source.mark`. None in the records of 0.1.0, whose files are therefore examined again."""
 
 
 def remember(store: str, known: Mapping[str, FileFacts]) -> None:

@@ -96,6 +96,13 @@ class Source:
             while block := file.read(_HASHED_BYTES):
                 yield block
 
+    def mark(self) -> str:
+        """What its rows depend on besides its content and rate. It is part of its name in the store.
+
+        It is empty for a file that is read as 0.1.0 read it, whose stored rows thus stay in use.
+        """
+        return ""
+
     def seconds(self) -> float | None:
         """The duration, or None if only an extractor can tell. Raises BadSource for an unusable source."""
         return None
