@@ -71,6 +71,7 @@ class Model:
         self._recordings = None
         if isinstance(self.network, TimelineModel):
             self._recordings = Recordings(self.network, self.labels, self.reader, self.scorer)
+            self.extractors.threads = max(1, torch.get_num_threads() - 1)  # one core decodes meanwhile
 
     def predict(
         self,

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,14 +14,15 @@ import torch
 from actionrec.errors import BadSource
 from actionrec.extract.sources import Source
 from actionrec.inference.reader import Captured, Reader, check_times
-from actionrec.inference.scoring import Scorer
+from actionrec.inference.scoring import Scorer, batched
 from actionrec.inference.segments import Moment, smoothed
 from actionrec.inference.windows import Extent, Window
-from actionrec.models.auto.timelines.model import Recording, TimelineModel, stored
+from actionrec.models.auto.timelines.model import RowSource, TimelineModel, stored
 from actionrec.models.base import Inputs
 from actionrec.sampling.timing import Span
 from actionrec.store.rows import Rows
 
+CAPTURES_AHEAD = 512
 MOMENTS_PER_STEP = 8
 """Scores are interpolated between steps, so that a boundary can lie between two."""
 
@@ -80,30 +83,43 @@ class Recordings:
         extent, recording = self._open(source)
         rate, count = self.network.rate, self.network.count_steps(extent.lengths)
         start, stop = extent.part(span)
-        span = Span(start, stop)
-        steps = range(min(math.floor(start * rate), count - 1), min(math.ceil(stop * rate) + 1, count))
+        # A segment that the span cuts short must not be taken for one that is too short to be real.
+        shortest = self.network.shortest_seconds.tolist()
+        wider = Span(max(0.0, start - max(shortest)), min(extent.seconds, stop + max(shortest)))
+        first, last = _seconds(wider)
+        steps = range(min(math.floor(first * rate), count - 1), min(math.ceil(last * rate) + 1, count))
+        within = self.network.steps_within(start, stop, count=count)
         totals = np.zeros(len(self.labels) + 1)
 
         def runs() -> Iterator[np.ndarray]:
+            done = steps.start
             for run in self.network.scores(steps, recording):
-                totals[:] += np.column_stack(run).sum(axis=0, dtype=np.float64)
+                counted = slice(max(0, within.start - done), max(0, within.stop - done))
+                totals[:] += np.column_stack(run)[counted].sum(axis=0, dtype=np.float64)
+                done += len(run.scores)
                 yield run.scores
 
-        moments = moments_of(runs(), span, first_step=steps.start, rate=rate)
+        moments = moments_of(runs(), wider, first_step=steps.start, rate=rate)
         if reach := round(min(smooth, 2 * stop) * rate * MOMENTS_PER_STEP / 2):
             moments = smoothed(moments, before=reach, after=reach)
         found = overlapping_segments(
             moments,
             self.labels,
             self.network.states.rivals,
-            shortest_seconds=self.network.shortest_seconds.tolist(),
-            stop_seconds=stop,
+            shortest_seconds=shortest,
+            stop_seconds=last,
             threshold=threshold,
         )
-        segments = sorted(found, key=lambda each: each["start_seconds"])
-        return Timeline(span, segments, totals[:-1] / len(steps), bool(totals[-1] == len(steps)))
+        segments = []
+        for each in sorted(found, key=lambda each: each["start_seconds"]):
+            each["start_seconds"] = round(max(each["start_seconds"], start), 3)
+            each["stop_seconds"] = round(min(each["stop_seconds"], stop), 3)
+            if each["start_seconds"] < each["stop_seconds"]:
+                segments.append(each)
+        means = totals / len(within)
+        return Timeline(Span(start, stop), segments, means[:-1], bool(means[-1] == 1))
 
-    def _open(self, source: Source | Mapping[str, Rows]) -> tuple[Extent, Recording]:
+    def _open(self, source: Source | Mapping[str, Rows]) -> tuple[Extent, RowSource]:
         inputs = self.reader.planner.inputs
         if not isinstance(source, Source):
             lengths = {name: source[name].length for name in inputs}
@@ -119,11 +135,22 @@ class Recordings:
             return Window(Span(start), [{name: np.array(each)[:, None] for name, each in rows.items()}])
 
         def read(wanted: Iterable[Mapping[str, range]]) -> Iterator[Inputs]:
-            windows, to_read = itertools.tee(map(window, wanted))
-            for batch in self.scorer(self.reader.rows(probed, to_read)).loaded(windows):
+            wanted = list(wanted)  # two threads go through it
+            captured = _read_ahead(self.reader.rows(probed, map(window, wanted)))
+            for batch in self.scorer(captured).loaded(map(window, wanted)):
                 yield {name: rows[0] for name, rows in batch.items()}
 
-        return extent, Recording(extent.lengths, read)
+        return extent, RowSource(extent.lengths, read)
+
+
+def _read_ahead(captured: Iterable[Captured]) -> Iterator[Captured]:
+    """Decodes in another thread, while this one runs the networks."""
+    batches = batched(captured, CAPTURES_AHEAD // 4)
+    with ThreadPoolExecutor(1) as pool:
+        pending = deque(pool.submit(next, batches, []) for _ in range(4))
+        while batch := pending.popleft().result():
+            pending.append(pool.submit(next, batches, []))
+            yield from batch
 
 
 def _seconds(span: Span) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from actionrec.recipe.user_code import find_class
 # By name, so that a command imports only the model that it uses.
 MODELS = {
     "auto": "actionrec.models.auto.clips:AutoClips",
-    "timeline": "actionrec.models.auto.timelines.model:TimelineModel",
+    "timeline": "actionrec.models.auto.timelines.fitting:LearningTimelineModel",
     "tsn": "actionrec.models.tsn:TSN",
     "lsta": "actionrec.models.lsta:LSTA",
     "resnet3d": "actionrec.models.resnet3d:ResNet3D",

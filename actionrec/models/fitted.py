@@ -39,7 +39,7 @@ class FileRows(Protocol):
     def take(self, steps: Sequence[int]) -> list[Any]: ...
 
 
-class Annotation(NamedTuple):
+class Event(NamedTuple):
     start_seconds: float
     stop_seconds: float
     label: int
@@ -49,7 +49,7 @@ class Annotation(NamedTuple):
         return self.stop_seconds - self.start_seconds
 
 
-class Stretch(NamedTuple):
+class AnnotatedStretch(NamedTuple):
     """A part of a recording that is annotated throughout. Where it has no annotation, nothing happens."""
 
     path: str
@@ -57,7 +57,7 @@ class Stretch(NamedTuple):
     """The recording's group, or else its path."""
     start_seconds: float
     stop_seconds: float
-    annotations: Sequence[Annotation]
+    annotations: Sequence[Event]
     rows: Mapping[str, FileRows]
 
 
@@ -89,7 +89,7 @@ class Items(Protocol):
     def nothing(self) -> int:
         """The label of the time between annotations, in a recipe that learns timelines."""
 
-    def stretches(self) -> list[Stretch]:
+    def stretches(self) -> list[AnnotatedStretch]:
         """The clips as annotations of their files, whose inputs must have the sample mode `recording`."""
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from actionrec.datasets import BACKGROUND
 from actionrec.datasets.clips import Clip
 from actionrec.models.base import Inputs
-from actionrec.models.fitted import Findings, FittedModel, Fitting, Stretch
+from actionrec.models.fitted import AnnotatedStretch, Findings, FittedModel, Fitting
 from actionrec.recipe import Recipe
 from actionrec.sampling.timing import clip_steps
 from actionrec.store.rows import Rows
@@ -57,7 +57,7 @@ class StoredItems:
     def nothing(self) -> int:
         return self.samples.dataset.labels.index(BACKGROUND)
 
-    def stretches(self) -> list[Stretch]:
+    def stretches(self) -> list[AnnotatedStretch]:
         return stretches_of(self.samples, self.recipe.used_inputs)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from actionrec.datasets import annotated_ranges
 from actionrec.datasets.clips import span
 from actionrec.models.auto.timelines.model import TimelineModel, stored
-from actionrec.models.fitted import Annotation, Stretch
+from actionrec.models.fitted import AnnotatedStretch, Event
 from actionrec.recipe.inputs import Input
 from actionrec.sampling.timing import needed_steps
 from actionrec.store.rows import FirstRows, Rows
@@ -35,14 +35,14 @@ def recordings_of(samples: Samples, inputs: Mapping[str, Input]) -> Iterator[Sto
         yield StoredRecording(path, clips, {name: FirstRows(last.rows[name], stops[name]) for name in inputs})
 
 
-def stretches_of(samples: Samples, inputs: Mapping[str, Input]) -> list[Stretch]:
+def stretches_of(samples: Samples, inputs: Mapping[str, Input]) -> list[AnnotatedStretch]:
     """What follows a recording's last annotation is left out, unless a range marked there ends it."""
     dataset, stretches = samples.dataset, []
     place = {label: index for index, label in enumerate(dataset.labels)}
     for path, indices, rows in recordings_of(samples, inputs):
         clips = [dataset.clips[index] for index in indices]
         end = max(rows[name].length / spec.extract.fps for name, spec in inputs.items())
-        annotations = [Annotation(span(c)[0], min(span(c)[1], end), place[c.label]) for c in clips]
+        annotations = [Event(span(c)[0], min(span(c)[1], end), place[c.label]) for c in clips]
         annotations = [each for each in annotations if each.seconds > 0]
         last = max((each.stop_seconds for each in annotations), default=0.0)
         for start, stop in annotated_ranges(dataset, path, clips[0].split):
@@ -50,7 +50,7 @@ def stretches_of(samples: Samples, inputs: Mapping[str, Input]) -> list[Stretch]
                 within = [
                     each for each in annotations if each.start_seconds < stop and start < each.stop_seconds
                 ]
-                stretches.append(Stretch(path, clips[0].group or path, start, stop, within, rows))
+                stretches.append(AnnotatedStretch(path, clips[0].group or path, start, stop, within, rows))
     return stretches
 
 

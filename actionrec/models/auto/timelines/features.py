@@ -17,7 +17,7 @@ MOST_SIGNALS = 128
 """Rows no wider than this are taken to be measurements, whose changes are features too."""
 
 
-class Piece(NamedTuple):
+class RowPlan(NamedTuple):
     """Which rows some consecutive steps need."""
 
     rows: range
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
     """(2, T): the first row of each step and the row after its last, counted from `rows.start`."""
 
     @classmethod
-    def of(cls, steps: range, *, rows_per_step: float, length: int) -> "Piece":
+    def of(cls, steps: range, *, rows_per_step: float, length: int) -> "RowPlan":
         """A step has the rows that are nearer to it than to any other step, and at least those beside it."""
         places = torch.arange(steps.start, steps.stop, dtype=torch.float64) * rows_per_step
         half = rows_per_step / 2
@@ -53,7 +53,7 @@ class StepFeatures(nn.Module):
         self.register_buffer("mean", torch.empty(0))
         self.register_buffer("projection", torch.empty(0))
 
-    def fit(self, sample: Sequence[tuple[Piece, Tensor]]) -> list[int]:
+    def fit(self, sample: Sequence[tuple[RowPlan, Tensor]]) -> list[int]:
         """Learn from some pieces with their rows. Returns how many features each kind gives."""
         if self.poses:
             rows = torch.cat([rows for _, rows in sample])
@@ -65,11 +65,11 @@ class StepFeatures(nn.Module):
         self.projection = torch.block_diag(*projections)
         return [each.shape[1] for each in projections]
 
-    def forward(self, piece: Piece, rows: Tensor) -> Tensor:
+    def forward(self, piece: RowPlan, rows: Tensor) -> Tensor:
         """(T, D) from the piece's rows."""
         return (torch.cat(self._kinds(piece, rows), dim=1) - self.mean) @ self.projection
 
-    def _kinds(self, piece: Piece, rows: Tensor) -> list[Tensor]:
+    def _kinds(self, piece: RowPlan, rows: Tensor) -> list[Tensor]:
         if self.poses:
             return [piece.pooled(each) for each in self.poses(rows)]
         if self.is_motion:

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from actionrec.console import progress_bar
+from actionrec.errors import ActionrecError
 from actionrec.models.auto.timelines import network, states
 from actionrec.models.auto.timelines.gaps import Gap, events_in, find_gaps, typical_seconds
-from actionrec.models.auto.timelines.learning import UNKNOWN, Steps, learn, updates_for
+from actionrec.models.auto.timelines.learning import UNKNOWN, AnnotatedSteps, learn, updates_for
 from actionrec.models.auto.timelines.model import TimelineModel, blocks, stored
-from actionrec.models.fitted import Annotation, Findings, Fitting, Stretch
+from actionrec.models.fitted import AnnotatedStretch, Event, Findings, Fitting
 
 SAMPLED_PIECES, SAMPLED_STEPS = 40, 128
 JUDGED_TOGETHER = 8192
@@ -23,7 +24,14 @@ LEAST_IDLE_STEPS = 16
 SHORTEST_SHARE = 0.4
 
 
-def fit_timelines(model: TimelineModel, fitting: Fitting) -> Findings:
+class LearningTimelineModel(TimelineModel):
+    def fit(self, fitting: Fitting) -> Findings:
+        if any(spec.sample.mode != "recording" for spec in fitting.recipe.used_inputs.values()):
+            raise ActionrecError("The timeline model needs sample.mode=recording for each of its inputs.")
+        return _fit(self, fitting)
+
+
+def _fit(model: TimelineModel, fitting: Fitting) -> Findings:
     """Each network leaves out some of the gaps, and then judges those. If any seem to hold events, all the
     networks are trained again without them."""
     stretches, nothing = fitting.train.stretches(), fitting.train.nothing
@@ -69,7 +77,9 @@ def fit_timelines(model: TimelineModel, fitting: Fitting) -> Findings:
     return {"chosen": chosen, "doubted_gaps": listed}
 
 
-def _describe(model: TimelineModel, stretches: Sequence[Stretch], targets: Sequence[np.ndarray]) -> Steps:
+def _describe(
+    model: TimelineModel, stretches: Sequence[AnnotatedStretch], targets: Sequence[np.ndarray]
+) -> AnnotatedSteps:
     kinds = _fit_features(model, stretches, targets)
     features = torch.empty(sum(map(len, targets)), 2 * sum(kinds), dtype=torch.float16)
     parts = features.split(list(map(len, targets)))
@@ -78,19 +88,18 @@ def _describe(model: TimelineModel, stretches: Sequence[Stretch], targets: Seque
         part[:] = network.with_level(
             torch.cat([model.describe(*each) for each in pieces]), rate=model.rate
         ).clamp(-1e3, 1e3)
-    return Steps(features, kinds, _drift(parts, targets, states=len(model.states.labels)))
+    return AnnotatedSteps(features, kinds, _drift(parts, targets, states=len(model.states.labels)))
 
 
 def _fit_features(
-    model: TimelineModel, stretches: Sequence[Stretch], targets: Sequence[np.ndarray]
+    model: TimelineModel, stretches: Sequence[AnnotatedStretch], targets: Sequence[np.ndarray]
 ) -> list[int]:
-    """On an even spread of the pieces that hold an event."""
-    idle = np.array([each.start for each in model.states.by_track])[:, None]
+    """On an even spread of the pieces in which something begins or ends."""
     busy = [
         (stretch, _steps(model, stretch)[start : start + SAMPLED_STEPS])
         for stretch, its in zip(stretches, targets, strict=True)
         for start in range(0, len(its), SAMPLED_STEPS)
-        if (its[start : start + SAMPLED_STEPS] != idle).any() or not start
+        if (its[start : start + SAMPLED_STEPS] != its[start, :, :1]).any() or not start
     ]
     chosen = [busy[index] for index in np.unique(np.linspace(0, len(busy) - 1, SAMPLED_PIECES).astype(int))]
     sample = [next(model.pieces(steps, stored(its.rows), size=SAMPLED_STEPS)) for its, steps in chosen]
@@ -103,11 +112,11 @@ def _fit_features(
     return kinds
 
 
-def _steps(model: TimelineModel, stretch: Stretch) -> range:
+def _steps(model: TimelineModel, stretch: AnnotatedStretch) -> range:
     return model.steps_within(stretch.start_seconds, stretch.stop_seconds)
 
 
-def _shortest_seconds(events: Sequence[Sequence[Annotation]], *, labels: int) -> Tensor:
+def _shortest_seconds(events: Sequence[Sequence[Event]], *, labels: int) -> Tensor:
     """A share of each label's shortest annotation."""
     shortest = torch.full((labels,), torch.inf)
     for each in itertools.chain(*events):
@@ -129,7 +138,11 @@ def _drift(parts: Sequence[Tensor], targets: Sequence[np.ndarray], *, states: in
 
 
 def _learn_all(
-    model: TimelineModel, fitting: Fitting, steps: Steps, targets: np.ndarray, left_out: Sequence[list[Gap]]
+    model: TimelineModel,
+    fitting: Fitting,
+    steps: AnnotatedSteps,
+    targets: np.ndarray,
+    left_out: Sequence[list[Gap]],
 ) -> None:
     """The ranks share out the networks."""
     options, mine = model.options, range(fitting.rank, len(left_out), fitting.ranks)
@@ -168,9 +181,9 @@ def _doubted(
     model: TimelineModel,
     judge: nn.Module,
     gaps: Sequence[Gap],
-    steps: Steps,
+    steps: AnnotatedSteps,
     targets: np.ndarray,
-    stretches: Sequence[Stretch],
+    stretches: Sequence[AnnotatedStretch],
     labels: Sequence[str],
 ) -> Iterator[tuple[slice, dict[str, Any]]]:
     """The places and the description of each of the gaps in which `judge` finds events."""

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from actionrec.models.fitted import Stretch
+from actionrec.models.fitted import AnnotatedStretch
 
 LEAST_SCORE = 0.75
 """The mean probability that an event needs."""
 
 
 class Gap(NamedTuple):
-    stretch: Stretch
+    stretch: AnnotatedStretch
     start_seconds: float
     stop_seconds: float
     places: slice
     """Its steps, among those of all the stretches end to end."""
 
 
-def typical_seconds(stretches: Sequence[Stretch]) -> dict[int, float]:
+def typical_seconds(stretches: Sequence[AnnotatedStretch]) -> dict[int, float]:
     """The median length of each label's annotations."""
     lengths = defaultdict(list)
     for each in itertools.chain(*(stretch.annotations for stretch in stretches)):
@@ -32,7 +32,7 @@ def typical_seconds(stretches: Sequence[Stretch]) -> dict[int, float]:
 
 
 def find_gaps(
-    stretches: Sequence[Stretch], steps_of: Sequence[range], *, rate: float, nothing: int
+    stretches: Sequence[AnnotatedStretch], steps_of: Sequence[range], *, rate: float, nothing: int
 ) -> list[Gap]:
     """The gaps that could hold an event, longest first. Time that is labelled as nothing is not in doubt."""
     least = min(seconds for label, seconds in typical_seconds(stretches).items() if label != nothing)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actionrec.models.auto.timelines.network import Network
+from actionrec.models.auto.timelines.network import TemporalNetwork
 from actionrec.models.auto.timelines.states import SAMPLES, States
 
 UNKNOWN = -1
@@ -19,10 +19,11 @@ PACE = 0.3
 """A crop plays faster or slower by up to this power of e."""
 SHIFT, KIND_DROPOUT, LEVEL_SHIFT, LEVEL_DROPOUT = 0.3, 0.25, 1.5, 0.5
 CLIP_EVERY = 5
+BRIEF_STEPS, BRIEF_POWER = 8, 0.5
 
 
 @dataclass(frozen=True)
-class Steps:
+class AnnotatedSteps:
     """All the annotated stretches, end to end."""
 
     features: Tensor
@@ -41,14 +42,15 @@ def updates_for(steps: int) -> int:
 class Crops:
     """Draws batches. A crop jumps to another place with the same state, so no order can be memorised."""
 
-    def __init__(self, steps: Steps, targets: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, steps: AnnotatedSteps, targets: np.ndarray, rng: np.random.Generator) -> None:
         self.steps, self.targets, self.rng = steps, torch.from_numpy(targets), rng
         states = targets[:, :, SAMPLES // 2]
         self.known = np.flatnonzero(states[:, 0] != UNKNOWN)
         _, self.state, self.counts = np.unique(states, axis=0, return_inverse=True, return_counts=True)
         self.by_state, self.firsts = self.state.argsort(kind="stable"), self.counts.cumsum() - self.counts
-        # Half of the crops are placed by these chances, so that rare events are met in long recordings.
-        chances = np.sqrt(np.bincount(self.state[self.known], minlength=len(self.counts)))
+        # Half of the crops are placed by how often a state begins, so that brief and rare events are met.
+        entered = self.state[self.known][np.diff(self.state[self.known], prepend=-1) != 0]
+        chances = np.sqrt(np.bincount(entered, minlength=len(self.counts)))
         self.chances = chances / chances.sum()
         self.kind = torch.arange(len(steps.kinds)).repeat_interleave(torch.tensor(steps.kinds))
 
@@ -100,8 +102,19 @@ class _Dropout:
         return values * self.masks[share, size][first : first + size].view(values.shape)
 
 
+def _weights(targets: np.ndarray, count: int) -> Tensor:
+    """(S,) how much a step in each state counts. A brief event has few steps to be learnt from."""
+    states = targets[:, :, SAMPLES // 2].T.ravel()
+    states = states[states != UNKNOWN]
+    steps = np.bincount(states, minlength=count)
+    entries = np.bincount(states[np.diff(states, prepend=UNKNOWN) != 0], minlength=count)
+    return torch.from_numpy(
+        (BRIEF_STEPS / ((steps + 1) / (entries + 1)).clip(1, BRIEF_STEPS)) ** BRIEF_POWER
+    ).float()
+
+
 def learn(
-    steps: Steps,
+    steps: AnnotatedSteps,
     targets: np.ndarray,
     states: States,
     *,
@@ -110,23 +123,24 @@ def learn(
     regularisation: float,
     seed: tuple[int, ...],
     advance: Callable[[int], None],
-) -> tuple[Network, Tensor]:
+) -> tuple[TemporalNetwork, Tensor]:
     """A network for (T, G, SAMPLES) `targets`, and the (S,) shares that the states had of what it learnt."""
     rng, count = np.random.default_rng(seed), len(states.labels)
     torch.manual_seed(rng.integers(2**32))
-    network = Network(steps.features.shape[1], count, width=width)
+    network = TemporalNetwork(steps.features.shape[1], count, width=width)
     optimiser = torch.optim.AdamW(
         network.parameters(), LR, (0.9, 0.98), weight_decay=WEIGHT_DECAY * regularisation, fused=True
     )
     crops, dropout, totals = Crops(steps, targets, rng), _Dropout(rng), torch.zeros(count)
     sizes = [each.stop - each.start for each in states.by_track]
     even = torch.tensor([*itertools.chain(*([1 / size] * size for size in sizes))])
+    weights = _weights(targets, count)
     for update in range(updates):
         optimiser.param_groups[0]["lr"] = LR * min(10 * (update + 1), (updates - update) / 0.9) / updates
         features, wanted = crops.draw(as_clips=update % CLIP_EVERY == CLIP_EVERY - 1)
         known = (wanted != UNKNOWN).flatten(2) / SAMPLES
         shares = torch.zeros(*wanted.shape[:2], count).scatter_add_(2, wanted.flatten(2).clamp(min=0), known)
-        shares = shares.lerp(known.sum(dim=2, keepdim=True) / len(sizes) * even, LABEL_SMOOTHING)
+        shares = shares.lerp(known.sum(dim=2, keepdim=True) / len(sizes) * even, LABEL_SMOOTHING) * weights
         loss = -(states.log_probabilities(network(features, dropout)) * shares).sum() / BATCH_STEPS
         optimiser.zero_grad()
         loss.backward()

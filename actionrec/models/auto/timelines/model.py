@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from actionrec.errors import ActionrecError
 from actionrec.models.auto.familiarity import Familiarity
 from actionrec.models.auto.timelines import network, states
-from actionrec.models.auto.timelines.features import Piece, StepFeatures
-from actionrec.models.auto.timelines.network import Network, with_level
+from actionrec.models.auto.timelines.features import RowPlan, StepFeatures
+from actionrec.models.auto.timelines.network import TemporalNetwork, with_level
 from actionrec.models.auto.timelines.recipe import fit_to_recordings
 from actionrec.models.base import Inputs, Shapes
-from actionrec.models.fitted import FileRows, Findings, FittedModel, Fitting
+from actionrec.models.fitted import FileRows, FittedModel
 from actionrec.recipe import Recipe
 from actionrec.recipe.facts import DataFacts
 from actionrec.recipe.section import Section
@@ -27,7 +27,7 @@ BLOCK_STEPS, UNFAMILIAR_STEPS = 4, 12
 """Footage is judged familiar or not in blocks of steps, and only several unfamiliar blocks in a row count."""
 
 
-class Recording(NamedTuple):
+class RowSource(NamedTuple):
     """A file's rows, from the store or from its decoder."""
 
     lengths: Mapping[str, int]
@@ -43,6 +43,8 @@ class Scored(NamedTuple):
 
 
 class TimelineModel(FittedModel):
+    """All that prediction needs. `fitting.LearningTimelineModel` adds the training."""
+
     class Options(Section):
         rate: float = Field(2.5, gt=0, le=4000)
         """Steps a second. It is chosen from the segments' lengths unless you set it."""
@@ -74,7 +76,9 @@ class TimelineModel(FittedModel):
         self.features = nn.ModuleList(map(StepFeatures, task.inputs.values()))
         self.states, self.familiarity = states.States(), Familiarity(task.inputs)
         # Only fitting can tell how many features and states there are.
-        self.networks = nn.ModuleList(Network(1, 1, width=options.width) for _ in range(options.members))
+        self.networks = nn.ModuleList(
+            TemporalNetwork(1, 1, width=options.width) for _ in range(options.members)
+        )
         self.register_buffer("input_fps", torch.ones(len(task.inputs), dtype=torch.float64))
         self.register_buffer("shortest_seconds", torch.zeros(task.classes))
 
@@ -85,13 +89,6 @@ class TimelineModel(FittedModel):
     @property
     def steps_ahead(self) -> int:
         return network.LEVEL_STEPS_AHEAD + network.STEPS_AHEAD + states.STEPS_AHEAD
-
-    def fit(self, fitting: Fitting) -> Findings:
-        from actionrec.models.auto.timelines.fitting import fit_timelines
-
-        if any(spec.sample.mode != "recording" for spec in fitting.recipe.used_inputs.values()):
-            raise ActionrecError("The timeline model needs sample.mode=recording for each of its inputs.")
-        return fit_timelines(self, fitting)
 
     def count_steps(self, lengths: Mapping[str, int]) -> int:
         """The steps of a file whose inputs have these numbers of rows. Step k is at k / rate seconds."""
@@ -104,7 +101,7 @@ class TimelineModel(FittedModel):
         nearest = round(min((start_seconds + stop_seconds) / 2 * self.rate, count - 1))
         return range(start, stop) or range(nearest, nearest + 1)
 
-    def scores(self, steps: range, recording: Recording) -> Iterator[Scored]:
+    def scores(self, steps: range, recording: RowSource) -> Iterator[Scored]:
         """A run of `steps` at a time, in constant memory."""
         first = max(0, steps.start - self.steps_behind) // BLOCK_STEPS * BLOCK_STEPS
         last = min(self.count_steps(recording.lengths), steps.stop + self.steps_ahead)
@@ -124,7 +121,7 @@ class TimelineModel(FittedModel):
                 spent = max(0, ready - self.steps_behind - first)
                 held, first, done = [(features[spent:], unfamiliar[spent:])], first + spent, ready
 
-    def means(self, spans: Sequence[tuple[float, float]], recording: Recording) -> Scored:
+    def means(self, spans: Sequence[tuple[float, float]], recording: RowSource) -> Scored:
         """The mean over each span of seconds. Spans that share their context are scored in one pass."""
         wanted = [self.steps_within(*each, count=self.count_steps(recording.lengths)) for each in spans]
         passes: list[range] = []
@@ -146,15 +143,15 @@ class TimelineModel(FittedModel):
         return Scored(means[:, :-1], means[:, -1])
 
     def pieces(
-        self, steps: range, recording: Recording, *, size: int = PIECE_STEPS
-    ) -> Iterator[tuple[dict[str, Piece], Inputs]]:
+        self, steps: range, recording: RowSource, *, size: int = PIECE_STEPS
+    ) -> Iterator[tuple[dict[str, RowPlan], Inputs]]:
         """`size` of a file's steps at a time: where each input's rows lie, and those rows."""
         starts, rates = range(0, len(steps), size), self._rates()
 
-        def plan(start: int) -> dict[str, Piece]:
+        def plan(start: int) -> dict[str, RowPlan]:
             some, lengths = steps[start : start + size], recording.lengths
             return {
-                name: Piece.of(some, rows_per_step=fps / self.rate, length=lengths[name])
+                name: RowPlan.of(some, rows_per_step=fps / self.rate, length=lengths[name])
                 for name, fps in rates.items()
             }
 
@@ -162,7 +159,7 @@ class TimelineModel(FittedModel):
         for start, rows in zip(starts, recording.read(wanted), strict=True):
             yield plan(start), {name: each.to(self.input_fps.device).float() for name, each in rows.items()}
 
-    def describe(self, pieces: Mapping[str, Piece], rows: Inputs) -> Tensor:
+    def describe(self, pieces: Mapping[str, RowPlan], rows: Inputs) -> Tensor:
         """(T, D) features."""
         named = zip(self.task.inputs, self.features, strict=True)
         return torch.cat([features(pieces[name], rows[name]) for name, features in named], dim=1)
@@ -176,7 +173,7 @@ class TimelineModel(FittedModel):
         return dict(zip(self.task.inputs, self.input_fps.tolist(), strict=True))
 
 
-def blocks(pieces: Mapping[str, Piece], rows: Inputs) -> Inputs:
+def blocks(pieces: Mapping[str, RowPlan], rows: Inputs) -> Inputs:
     """Each input's steps as short clips. The last clip reaches back as far as it must to be whole."""
     clips = {}
     for name, piece in pieces.items():
@@ -193,9 +190,9 @@ def _lasting(flags: Tensor) -> Tensor:
     return F.max_pool1d(F.pad(whole, (size - 1, size - 1)), size, stride=1)[0]
 
 
-def stored(rows: Mapping[str, FileRows]) -> Recording:
+def stored(rows: Mapping[str, FileRows]) -> RowSource:
     def read(wanted: Iterable[Mapping[str, range]]) -> Iterator[Inputs]:
         for each in wanted:
             yield {name: torch.from_numpy(np.stack(rows[name].take(steps))) for name, steps in each.items()}
 
-    return Recording({name: each.length for name, each in rows.items()}, read)
+    return RowSource({name: each.length for name, each in rows.items()}, read)

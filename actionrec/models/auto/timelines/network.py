@@ -33,7 +33,7 @@ def with_level(features: Tensor, *, rate: float) -> Tensor:
     return torch.cat([features - level, level], dim=1)
 
 
-class Network(nn.Module):
+class TemporalNetwork(nn.Module):
     def __init__(self, features: int, states: int, *, width: int) -> None:
         super().__init__()
         self.first = nn.Linear(features, width)

@@ -13,20 +13,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from actionrec.models.fitted import Annotation
+from actionrec.models.fitted import Event
 
 NO_TRACK = -1
 """The track of the label for nothing, which every track has a state for."""
 SAMPLES = 4
 """A step's target is the states at this many moments within it, so a boundary may fall inside a step."""
 STEPS_BEHIND, STEPS_AHEAD = 48, 12
-EVIDENCE = 0.5
+EVIDENCE = 0.75
 """The power that each step's opinion is raised to. Neighbouring steps see much the same rows."""
 LONGEST_WAIT_STEPS = 30
 """However rare events are, the sequence expects one after this many steps of nothing."""
 
 
-def assign_tracks(recordings: Iterable[Sequence[Annotation]], labels: int) -> list[int]:
+def assign_tracks(recordings: Iterable[Sequence[Event]], labels: int) -> list[int]:
     """The first track on which each label overlaps no other, with the commonest labels placed first.
 
     Loose boundaries and a stray mistake are not overlaps: two segments must share a quarter of the shorter,
@@ -35,7 +35,7 @@ def assign_tracks(recordings: Iterable[Sequence[Annotation]], labels: int) -> li
     counts: Counter[int] = Counter()
     meetings: Counter[frozenset[int]] = Counter()
     for annotations in recordings:
-        running: list[Annotation] = []
+        running: list[Event] = []
         for each in sorted(annotations):
             counts[each.label] += 1
             running = [other for other in running if other.stop_seconds > each.start_seconds]
@@ -88,7 +88,7 @@ class States(nn.Module):
         """Each track's labels."""
         return [self.labels[track][1:].unique().tolist() for track in self.by_track]
 
-    def arrange(self, recordings: Sequence[Sequence[Annotation]], *, labels: int, nothing: int) -> None:
+    def arrange(self, recordings: Sequence[Sequence[Event]], *, labels: int, nothing: int) -> None:
         """Only the labels that have annotations get states."""
         tracks = assign_tracks(recordings, labels)
         tracks[nothing] = NO_TRACK
@@ -99,7 +99,7 @@ class States(nn.Module):
             states += [nothing, *(label for label in seen if tracks[label] == track for _ in range(phases))]
         self.tracks, self.labels = torch.tensor(tracks), torch.tensor(states)
 
-    def targets(self, annotations: Sequence[Annotation], steps: range, *, rate: float) -> np.ndarray:
+    def targets(self, annotations: Sequence[Event], steps: range, *, rate: float) -> np.ndarray:
         """(T, G, SAMPLES) states."""
         seconds = (
             (np.arange(steps.start * SAMPLES, steps.stop * SAMPLES) + 0.5 - SAMPLES / 2) / SAMPLES / rate
