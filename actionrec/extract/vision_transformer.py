@@ -53,7 +53,7 @@ def tiny_weights() -> bytes:
     shapes = {"patches": (width, 3 * PATCH_SIDE**2)} | {f"0.{name}": size for name, size in sizes}
     state = {"prefix": np.zeros((1, width)), "positions": random.normal(0, 0.3, (width, 4, 4))}
     for name, shape in (shapes | {"norm": (width,)}).items():
-        weight = random.normal(0, shape[1] ** -0.5, shape) if shape[1:] else np.ones(shape)
+        weight = random.normal(0, shape[-1] ** -0.5, shape) if shape[1:] else np.ones(shape)
         state |= {f"{name}.weight": weight, f"{name}.bias": np.zeros(shape[0])}
     return serialise({name: torch.from_numpy(value).float() for name, value in state.items()})
 
@@ -107,8 +107,8 @@ class _Linear:
 
     def __call__(self, values: Tensor, *, gelu: bool = False) -> Tensor:
         if self.is_packed:
-            activation = ("gelu", [], "none") if gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(values, self.weight, self.bias, *activation)
+            activation, variant = ("gelu", "none") if gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(values, self.weight, self.bias, activation, [], variant)
         values = F.linear(values, self.weight, self.bias)
         return F.gelu(values) if gelu else values
 

@@ -9,7 +9,7 @@ import json
 import posixpath
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -166,8 +166,8 @@ class Table:
             _numbers(steps.astype(np.int32)),
             _numbers(steps / self.settings.fps),
         ]
-        pack: Callable[[list[Any]], pa.Array]
-        pack, kind = (_byte_strings, pa.binary()) if self.holds_bytes else (_float_lists, _FLOATS)
+        pack: Any = _byte_strings if self.holds_bytes else _float_lists
+        kind = pa.binary() if self.holds_bytes else _FLOATS
         schema = pa.schema(
             {"source": pa.string(), "step": pa.int32(), "seconds": pa.float64(), "data": kind},
             metadata={"actionrec_format_version": str(FORMAT_VERSION)},

@@ -112,7 +112,7 @@ def write(export: Export, file: BinaryIO) -> None:
             | {"offset": {"1": 0.0}},
         }
     blank = dict.fromkeys(("key", "description", "category", "excluded", "coding map"), "")
-    ethogram = [
+    ethogram: list[dict[str, object]] = [
         {"code": label, "type": "Point event" if label in points else "State event", "modifiers": {}, **blank}
         for label in dict.fromkeys([*export.labels, "not annotated"])
     ]

@@ -34,9 +34,9 @@ def describe_flow(flow: np.ndarray) -> np.ndarray:
     height, width, _ = flow.shape
     across, down = (cv2.Sobel(flow, -1, *order, ksize=1) for order in ((1, 0), (0, 1)))
     # For each pixel three vectors: the flow, and the gradients of its two components.
-    vectors = np.empty((height, width, 6), np.float32)
-    vectors[..., :2], vectors[..., 2::2], vectors[..., 3::2] = flow, across, down
-    vectors = vectors.reshape(-1, 2)
+    planes = np.empty((height, width, 6), np.float32)
+    planes[..., :2], planes[..., 2::2], planes[..., 3::2] = flow, across, down
+    vectors = planes.reshape(-1, 2)
     shares = np.minimum(vectors @ _FROM_BEFORE, vectors @ _FROM_AFTER).clip(min=0).reshape(height, -1)
 
     sizes = np.sqrt(energy(vectors)).reshape(height, width, 3)

@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actionrec.console import progress_bar
+from actionrec.console import progress_bar, say
 from actionrec.models.auto.descriptors import describer_for
 from actionrec.models.auto.familiarity import Familiarity
 from actionrec.models.auto.inputs import array_inputs
@@ -25,6 +25,7 @@ from actionrec.models.fitted import Findings, FittedModel, Fitting, Item
 from actionrec.recipe import Recipe
 from actionrec.recipe.facts import DataFacts
 from actionrec.recipe.section import Section
+from actionrec.recipe.training import StageSettings
 
 CLIPS_SAMPLED, CLIPS_AT_ONCE, MOST_SUSPECTS = 512, 64, 1000
 RATES = {"embeddings": (10, 4), "motion": (5, 2)}
@@ -48,7 +49,10 @@ class AutoClips(FittedModel):
 
     @classmethod
     def fit_recipe(cls, recipe: Recipe, data: DataFacts) -> Mapping[str, Any]:
-        if data.has_recordings and not (recipe.origins and "model.kind" in recipe.origins.asked):
+        asked = recipe.origins.asked if recipe.origins else frozenset()
+        if unused := sorted(filter(_is_for_gradient_steps, asked)):
+            say(f"auto does without {', '.join(unused[:3])}. For those, try --recipe tsn-rgb.")
+        if data.has_recordings and "model.kind" not in asked:
             return fit_to_recordings(recipe, data)
         changes: dict[str, Any] = {}
         seconds = statistics.median([clip.seconds for clip in data.clips if clip.seconds] or [0])
@@ -173,6 +177,15 @@ class AutoClips(FittedModel):
                     vectors[unread] = self._read(fitting, indices[unread])[0]
                 yield replace(labelled.part(indices), vectors=vectors)
                 advance(len(indices))
+
+
+def _is_for_gradient_steps(field: str) -> bool:
+    match field.split("."):
+        case ["train", name, *_]:
+            return name in StageSettings.model_fields or name == "stages"
+        case ["inputs", _, "image", *_]:
+            return True
+    return False
 
 
 def _joined(fitting: Fitting, parts: list[Tensor]) -> Tensor:
