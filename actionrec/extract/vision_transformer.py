@@ -199,5 +199,5 @@ def _resample_positions(positions: Tensor, rows: int, columns: int) -> Tensor:
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     if queries.is_cpu and queries.dtype == torch.bfloat16:  # there the fused form is the slower one
-        return (queries @ keys.mT).softmax(dim=-1) @ values
+        return (queries @ keys.mT).float().softmax(dim=-1).bfloat16() @ values
     return F.scaled_dot_product_attention(queries, keys, values, scale=1)

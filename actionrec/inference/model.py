@@ -16,7 +16,7 @@ from actionrec.extract.sources import Source
 from actionrec.extract.torch_networks import choose_device
 from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, read_card
 from actionrec.inference.reader import Captured, Excerpt, Readable, Reader, check_times
-from actionrec.inference.recordings import Recordings
+from actionrec.inference.recordings import Recordings, overlapping_segments
 from actionrec.inference.scoring import Scorer
 from actionrec.inference.segments import Moment, TimelineOptions, segments_of, smoothed
 from actionrec.inference.windows import HistoryPlanner, Planner, Window
@@ -206,9 +206,20 @@ class Model:
         # Anticipation may not borrow from later cut-offs.
         before, after = (round(reach), 0) if self.task.looks_ahead else (round(reach / 2),) * 2
         smooth_moments = smoothed(moments(), before=before, after=after)
-        segments = segments_of(
-            smooth_moments, self.labels, stop_seconds=span.stop_seconds, threshold=threshold
-        )
+        stop = span.stop_seconds
+        if self.task.labels_are_rivals:
+            segments = segments_of(smooth_moments, self.labels, stop_seconds=stop, threshold=threshold)
+        else:
+            tracks, shortest = [[index] for index in range(len(self.labels))], [0.0] * len(self.labels)
+            ending = overlapping_segments(
+                smooth_moments,
+                self.labels,
+                tracks,
+                shortest_seconds=shortest,
+                stop_seconds=stop,
+                threshold=threshold,
+            )
+            segments = sorted(ending, key=lambda each: each["start_seconds"])
         answer = self._answer(source.path, overall, unfamiliar=None if None in verdicts else all(verdicts))
         return cast(Prediction, {**answer, **span._asdict(), **pace, "segments": segments})
 

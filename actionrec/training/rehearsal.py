@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from actionrec.datasets import Dataset
-from actionrec.models.backbones import naming_shapes
 from actionrec.models.base import InputSpec, Shapes
 from actionrec.models.catalog import build_model
 from actionrec.models.fitted import FittedModel
@@ -25,6 +24,8 @@ def rehearse(recipe: Recipe, dataset: Dataset) -> None:
     used = recipe.used_inputs
     if any(spec.extract.gives not in ("frames", "flow") for spec in used.values()):
         return
+    from actionrec.models.backbones import naming_shapes  # timm takes a second to import
+
     inputs = {name: InputSpec(spec.extract.gives, _shape(spec)) for name, spec in used.items()}
     task = Shapes(inputs, len(dataset.labels), len(set(dataset.verbs.values())))
     shapes = {name: spec.shape for name, spec in inputs.items()}
