@@ -46,7 +46,7 @@ def demo(
         data = generate.write_sequences(folder / "sequences", videos=SEQUENCES, seed=seed)
         new = generate.write_video(folder / "new.mp4", [("idle", 2), (action, 3)], seed=unseen)
         action = ACTIONS[1]
-    elif all(each.extract.gives == "skeletons" for each in loaded.used_inputs.values()):
+    elif loaded.reads_only_skeletons:
         data = generate.write_skeletons(folder / "skeletons", per_class=CLIPS_PER_CLASS, seed=seed)
         new = generate.write_skeleton(folder / "new.npy", [(action, 2)], seed=unseen)
     else:

@@ -10,6 +10,7 @@ from typing import cast
 from actionrec.console import plural, say
 from actionrec.datasets import BACKGROUND, Clip, list_inputs
 from actionrec.datasets.label_files.base import Export
+from actionrec.datasets.locating import locate
 from actionrec.errors import ActionrecError, BadSource
 from actionrec.fs import files
 from actionrec.inference.model import Model
@@ -102,15 +103,18 @@ def predict(
     with Workspace(workspace, create=False) as space:
         is_single = len(paths) == 1 and listed == [Clip(paths[0], "")]
         loaded = Model(space.find_model(model)[1], isolate=not is_single)
+        if loaded.recipe.reads_only_skeletons:
+            clips = list(dict.fromkeys(locate(clips, [], poses=True)))
         rates = {clip.path: clip.fps or loaded.card.source_fps for clip in clips}
         annotation_fps = annotation_fps or loaded.recipe.data.annotation_fps
         exports = [LabelOutput(*each, rates, annotation_fps=annotation_fps) for each in of_timelines.items()]
         if is_single:
-            with naming(paths[0]):
+            path, fps = clips[0].path, clips[0].fps
+            with naming(path):
                 if options:
-                    answer = loaded.timeline(paths[0], **asdict(options), fps=fps)
+                    answer = loaded.timeline(path, **asdict(options), fps=fps)
                 else:
-                    answer = loaded.predict(paths[0], at=at, fps=fps)
+                    answer = loaded.predict(path, at=at, fps=fps)
             answers: list[Answer] = [dict(answer)]
         else:
             from actionrec.runs.batch_prediction import predict_batch

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 
 from actionrec.datasets.clips import SPLIT_NAMES, Clip, Dataset, Split, labels_of
+from actionrec.datasets.locating import locate
+from actionrec.datasets.names import same_name
 from actionrec.datasets.text import examples
 from actionrec.datasets.tree import MediaEntry, Tree
 from actionrec.errors import ActionrecError
@@ -47,8 +49,9 @@ def _split_folders(root: str, sources: list[MediaEntry]) -> dict[str, Split]:
     return {}
 
 
-def read_folders(tree: Tree) -> Dataset:
-    sources = [source for source in tree.sources if source.folders]
+def read_folders(tree: Tree, *, poses: bool | None = None) -> Dataset:
+    """`poses` is as `data.poses`."""
+    sources = [s._replace(folders=tuple(map(same_name, s.folders))) for s in tree.sources if s.folders]
     splits = _split_folders(tree.root, sources)
     depth, clips = int(bool(splits)), []
     for source in sources:
@@ -56,20 +59,26 @@ def read_folders(tree: Tree) -> Dataset:
         if len(source.folders) > depth and (split or not depth):
             label, group = files.as_text(source.folders[depth]), implied_group(files.as_text(source.stem))
             clips.append(Clip(source.uri, label, group, split))
-    skipped = tree.unused({clip.path for clip in clips})
+    notes: list[str] = []
+    used = {clip.path for clip in clips}
+    if poses:
+        clips = locate(clips, notes, poses=True, folders=[tree.root])
+    skipped = tree.unused(used | {clip.path for clip in clips})
     lists = [
         path
         for path in skipped
         if path.lower().endswith((".csv", ".tsv", ".xlsx", ".boris", ".json")) and "/" not in path
     ]
     hint = f" To use the labels in {lists[0]}, name that file instead of its folder." if lists else ""
+    if any(path.lower().endswith((".pkl", ".pickle")) for path in skipped) and not clips:
+        hint += " Pickles are never read, since they could run any code: save each clip's array as .npy."
     if not clips:
         raise ActionrecError(
             f"{tree.root} has no clips in class folders. It holds {examples(skipped) or 'no files'}. "
             f"Expected CLASS/clip.mp4, or CLASS/clip/0001.jpg for frames, optionally under train/.{hint}"
         )
     note = f"Skipped {len(skipped):,} files that are not clips in a class folder: {examples(skipped)}.{hint}"
-    notes = [note] if skipped else []
+    notes += [note] if skipped else []
     if loose := sorted(top for top in splits if top.lower() not in SPLIT_NAMES):
         notes.append(f"These folders are read as splits, not classes: {examples(loose)}.")
     return Dataset(clips, labels_of(clips), notes=notes)

@@ -7,6 +7,8 @@ from actionrec.datasets.clips import Clip, Dataset
 from actionrec.datasets.folders import read_folders
 from actionrec.datasets.label_files import LABEL_FORMATS
 from actionrec.datasets.label_files.reading import formats_for, read_label_file, read_label_folder
+from actionrec.datasets.names import with_same_names
+from actionrec.datasets.pose_files import is_pose_file
 from actionrec.datasets.public import LAYOUTS, recognise
 from actionrec.datasets.recordings import divide_recordings, set_aside_unannotated, widen_points
 from actionrec.datasets.text import examples
@@ -37,16 +39,18 @@ def _read(uri: str, settings: DataSettings) -> Dataset:
                 f"data.format={name} reads a folder, but {uri} is a file. "
                 "Name the folder, or set data.format=auto."
             )
-        if not formats_for(uri) and uri.lower().endswith(tuple(set.union(*media_suffixes()))):
+        is_media = not formats_for(uri) and uri.lower().endswith(tuple(set.union(*media_suffixes())))
+        if is_media or is_pose_file(uri):
             raise ActionrecError(
                 f"{uri} is a single clip, but DATA is a folder of class folders, or a file of labels, such "
                 "as a CSV with path and label. To score one clip, use `actionrec predict`."
             )
-        return read_label_file(uri, settings)
+        return with_same_names(read_label_file(uri, settings))
     tree = Tree(uri)
     name = (recognise(tree) or name) if name == "auto" else name
     if name not in LAYOUTS:
-        return (None if name == "folders" else read_label_folder(tree, settings)) or read_folders(tree)
+        labelled = None if name == "folders" else read_label_folder(tree, settings)
+        return with_same_names(labelled or read_folders(tree, poses=settings.poses))
     dataset = LAYOUTS[name](tree, settings)
     if settings.format == "auto":
         dataset.notes.insert(0, f"Read as {name}. Set data.format=folders to read class folders instead.")
@@ -79,7 +83,7 @@ def list_inputs(path: str, *, annotation_fps: float | None = None) -> Dataset:
     """What to predict on: a file, a folder of frames, everything under a folder, or a label file's rows."""
     uri = files.absolute(path)
     if _is_file(uri):
-        if not formats_for(uri):
+        if not formats_for(uri) or is_pose_file(uri):
             return Dataset([Clip(uri, "")], [])
         listed = widen_points(
             read_label_file(uri, DataSettings(annotation_fps=annotation_fps), labelled=False)
@@ -90,7 +94,7 @@ def list_inputs(path: str, *, annotation_fps: float | None = None) -> Dataset:
     skipped = tree.unused({source.uri for source in tree.sources})
     if not tree.sources:
         raise ActionrecError(
-            f"{uri} has no videos, numbered frames, .skeleton or .npy files. "
+            f"{uri} has no videos, numbered frames, pose files, .skeleton or .npy files. "
             f"It holds {examples(skipped) or 'no files'}."
         )
     notes = [f"Files that are not clips are skipped: {examples(skipped)}."] if skipped else []

@@ -6,10 +6,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from actionrec.datasets.pose_files import (
+    ARRAY_SUFFIXES,
+    holds_numbers,
+    one_for_each_video,
+    video_name,
+    with_pose_suffix,
+)
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 
-ARRAY_SUFFIXES = (".skeleton", ".npy")
 # What systems and file servers leave among the clips, and our own folder. Several hold copies of videos.
 NOT_DATA = {
     *("__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN", "System Volume Information", "lost+found"),
@@ -18,7 +24,7 @@ NOT_DATA = {
 
 
 class MediaEntry(NamedTuple):
-    """A video, a skeleton or feature file, or a folder of frames."""
+    """A video, a skeleton, pose or feature file, or a folder of frames."""
 
     uri: str
     folders: tuple[str, ...]
@@ -67,14 +73,22 @@ class Tree:
             elif is_frame(parts[-1]):
                 images[parts[:-1]] += 1
         # Pictures beside or above videos are thumbnails, not frames.
-        homes = {source.folders for source in found}
+        homes = {source.folders for source in found if not source.uri.lower().endswith(".npz")}
         taken = {folders[:depth] for folders in homes for depth in range(len(folders) + 1)}
         taken |= {folders[:depth] for folders in images for depth in range(len(folders))}
         for folders, count in images.items():
             if folders not in taken:
                 uri = self.uri(folders)
                 found.append(MediaEntry(uri, folders[:-1], posixpath.basename(uri), count))
-        return sorted(found)
+        # Tools leave archives and pose files beside the videos that they have analysed.
+        if not all(holds_numbers(source.uri) for source in found):
+            found = [source for source in found if not source.uri.lower().endswith(".npz")]
+        return sorted(found or self._pose_files())
+
+    def _pose_files(self) -> list[MediaEntry]:
+        folders = {self.uri(parts): parts[:-1] for parts in filter(all, self.paths)}
+        chosen = one_for_each_video(with_pose_suffix(folders))
+        return [MediaEntry(uri, folders[uri], video_name(uri)) for uri in chosen]
 
     def unused(self, used: set[str]) -> list[str]:
         """The relative paths of the files that neither are, nor lie directly in, one of the URIs `used`."""

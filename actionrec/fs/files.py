@@ -106,6 +106,13 @@ def list_files(
     return sorted(file for file in listed if not any(map(skip, file.uri[len(folder) + 1 :].split("/"))))
 
 
+def names_in(folder: str) -> list[str]:
+    """The names of the files and folders directly in `folder`, sorted."""
+    if is_remote(folder):
+        return sorted(info.base_name for info in s3.listing(folder, recursive=False))
+    return sorted(os.listdir(folder))
+
+
 def _walk(
     folder: str, *, above: tuple[str, ...], recursive: bool, skip: Callable[[str], bool]
 ) -> Iterator[File]:

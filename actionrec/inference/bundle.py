@@ -11,8 +11,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
+from actionrec.datasets.names import same_name
 from actionrec.errors import ActionrecError
 from actionrec.evaluation.lineage import Lineage
 from actionrec.extract.base import NetworkExtractor
@@ -37,6 +38,13 @@ class Card(BaseModel):
     """The rate that DATA gave for inputs with no clock. New inputs are taken to have it too."""
     trained_labels: list[str] | None = None
     """The classes that had training clips. None if the model does not record them."""
+
+    @field_validator("labels", "trained_labels")
+    @classmethod
+    def _spell_as_data_does(cls, labels: list[str] | None) -> list[str] | None:
+        """0.1.0 kept a folder's outer spaces and Unicode form. Classes that it told apart by them stay so."""
+        same = [same_name(label) for label in labels or ()]
+        return same if labels and len(set(same)) == len(labels) else labels
 
 
 def extractor_files(recipe: Recipe) -> set[str]:

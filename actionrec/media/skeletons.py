@@ -4,12 +4,21 @@ A sequence is (T frames, persons, J joints, C coordinates) float32, with an abse
 """
 
 import io
+import re
+import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from actionrec.errors import BadSource
+from actionrec.media.axes import USUAL, find_axes, in_usual_order
 
+MAX_BYTES = 4 << 30
+MIN_CONFIDENCE = 0.1
+_ZIP, _PICKLE = b"PK", b"\x80"
+_JOINTS_NAME = re.compile("(keypoint|joint|pose|skeleton|landmark|track|feature)s?", re.IGNORECASE)
+_SCORES_NAME = re.compile("score|conf|likelihood|visib", re.IGNORECASE)
 NTU_JOINTS = 25
 _SPINE_MIDDLE = 1
 # The Kinect also reports furniture as people. These are the limits in STTFormer's preprocessing.
@@ -138,11 +147,64 @@ def _assign_persons(tracks: list[_Track]) -> np.ndarray:
     return sequence
 
 
-def read_array(data: bytes) -> np.ndarray:
-    """Read a `.npy` file of real numbers. Nothing is ever unpickled."""
+def check_size(count: int) -> None:
+    """Refuse a number of bytes that a small file may claim to unpack to."""
+    if count > MAX_BYTES:
+        raise BadSource(f"it unpacks to over {MAX_BYTES >> 30} GiB, the limit for one file; split it")
+
+
+def starts_array_file(head: bytes) -> bool:
+    return head.startswith((np.lib.format.MAGIC_PREFIX, _ZIP))
+
+
+def read_array(data: bytes, *, min_confidence: float | None = None) -> np.ndarray:
+    """Read a `.npy` file of real numbers, or the main array of a `.npz`. Nothing is ever unpickled.
+
+    If a `.npz` also holds a score for each joint, those under `min_confidence` become NaN.
+    """
+    if not data.startswith(_ZIP):
+        return _read_npy(data)
+    arrays = _read_npz(data)
+    most = max(array.ndim for array in arrays.values())
+    names = [name for name, array in arrays.items() if array.ndim == most]
+    if len(named := list(filter(_JOINTS_NAME.fullmatch, names)) or names) > 1:
+        raise BadSource(
+            f"this .npz holds {', '.join(named[:5])}, and any could be the one to read; save it alone, or "
+            "call it keypoints or features"
+        )
+    array = arrays[named[0]]
+    for name, scores in arrays.items():
+        if min_confidence and _SCORES_NAME.search(name) and scores.shape == array.shape[:-1]:
+            array = np.where(scores[..., None] < min_confidence, np.nan, array)
+    return array
+
+
+def _read_npz(data: bytes) -> dict[str, np.ndarray]:
+    """Its arrays of numbers. Others, such as names and settings, are passed over."""
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        check_size(sum(member.file_size for member in archive.infolist()))
+        members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+    except BadSource:
+        raise
+    except Exception as error:  # each method of compression has errors of its own
+        raise BadSource(f"truncated or damaged .npz file ({str(error)[:200]})") from error
+    arrays = {}
+    for name, member in members.items():
+        with suppress(BadSource):
+            arrays[name] = _read_npy(member)
+    if not any(array.ndim > 1 for array in arrays.values()):
+        raise BadSource(
+            "this .npz holds no array of numbers with a row for each frame, and pickled objects are never "
+            "read; save one array with numpy.save"
+        )
+    return arrays
+
+
+def _read_npy(data: bytes) -> np.ndarray:
     if not data.startswith(np.lib.format.MAGIC_PREFIX):
-        found = "empty" if not data else "a .npz or zip archive" if data[:2] == b"PK" else "not a .npy file"
-        raise BadSource(f"{found}; expected one array, saved with numpy.save")
+        found = "a pickle, which could run any code" if data.startswith(_PICKLE) else "not a .npy file"
+        raise BadSource(f"{found if data else 'empty'}; save one array as .npy, with numpy.save")
     try:
         array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except Exception as error:  # NumPy evaluates the header as a Python literal, which can fail in many ways
@@ -156,16 +218,29 @@ def read_array(data: bytes) -> np.ndarray:
     return array
 
 
-def as_skeletons(array: np.ndarray, *, persons: int) -> np.ndarray:
-    """Turn a user's T×J×C or T×persons×J×C array into (T, `persons`, J, C), keeping every frame.
+def as_skeletons(
+    array: np.ndarray,
+    *,
+    persons: int,
+    axes: str | None = None,
+    has_confidence: bool = False,
+    min_confidence: float = MIN_CONFIDENCE,
+) -> np.ndarray:
+    """Turn a user's array into (T, `persons`, J, C), keeping every frame.
 
     A person who is all NaN or zero in a frame is absent from it. Of too many people, those who move most
-    stay, in their original order.
+    stay, in their original order. `has_confidence` is about a third column; a fourth is always one.
     """
-    _check_shape(array.shape)
-    with np.errstate(over="ignore"):
-        sequence = (array if array.ndim == 4 else array[:, None]).astype(np.float32)
-    seen = np.asarray(np.isfinite(sequence).all(axis=3))  # (T, P, J)
+    sequence = _ordered(array, axes)
+    if sequence.shape[3] == 4 or (sequence.shape[3] == 3 and has_confidence):
+        sequence, scores = sequence[..., :-1], sequence[..., -1]
+        if not _are_scores(scores):
+            raise BadSource(
+                f"the array's shape is {array.shape}, so its last column should be a confidence from 0 to 1, "
+                f"but it runs from {np.nanmin(scores):g} to {np.nanmax(scores):g}"
+            )
+        sequence[scores < min_confidence] = np.nan
+    seen = np.isfinite(sequence).all(axis=3) & ~_unseen_at_origin(sequence)  # (T, P, J)
     sequence[~seen] = 0
     present = np.asarray(sequence.any(axis=(2, 3)))  # (T, P)
 
@@ -188,14 +263,62 @@ def as_skeletons(array: np.ndarray, *, persons: int) -> np.ndarray:
     return result
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
-    expected = "expected frames×joints×C or frames×persons×joints×C, with C = 2 or 3 coordinates"
-    if len(shape) not in (3, 4) or shape[-1] not in (2, 3) or 0 in shape:
-        hint = "; drop any confidence column" if len(shape) in (3, 4) and shape[-1] == 4 else ""
-        raise BadSource(f"the array's shape is {shape}; {expected}{hint}")
-    # Many tools save C×T×J×persons, which would pass for three frames of a crowd.
-    if len(shape) == 4 and shape[1] > 8 and min(shape[0], shape[2]) <= 3:
-        raise BadSource(f"the array's shape is {shape}, so its axes seem to be in another order; {expected}")
+def _ordered(array: np.ndarray, axes: str | None) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return in_usual_order(array, axes or find_axes(array)).astype(np.float32, order="C")
+
+
+def _are_scores(values: np.ndarray) -> bool:
+    """From 0 to 1, which heat maps overshoot a little, or COCO's visibility of 0, 1 or 2."""
+    values = values[np.isfinite(values)]
+    return bool(((values >= -0.05) & (values <= 1.5)).all() or np.isin(values, (0, 1, 2)).all())
+
+
+def shows_confidence(array: np.ndarray, *, axes: str | None) -> bool | None:
+    """Whether a third column is a confidence and not depth, or None if there is no such column.
+
+    It is one if it looks like scores beside pixels. Beside smaller units it must also jump about far more
+    than a coordinate does.
+    """
+    sequence = _ordered(array, axes)
+    if sequence.shape[3] != 3:
+        return None
+    sequence = np.ma.masked_invalid(sequence)
+    sequence[(sequence[..., :2] == 0).all(axis=3).filled(True)] = np.ma.masked
+    if not (scores := sequence[..., 2].compressed()).any() or not _are_scores(scores):
+        return False
+    if np.ma.ptp(sequence[..., :2], axis=2).mean() > 8:
+        return True
+    jumps = np.abs(np.ma.diff(sequence, n=2, axis=0))
+    return len(sequence) > 2 and bool(0 < 5 * jumps[..., :2].mean() < jumps[..., 2].mean())
+
+
+def _unseen_at_origin(sequence: np.ndarray) -> np.ndarray:
+    """(T, P, J): the joints that are written as zero in a body that is elsewhere.
+
+    In a picture hardly any value is negative, and the origin is a corner. Elsewhere the origin must be
+    outside the body, or it is the joint from which the others were measured.
+    """
+    at_origin = ~sequence.any(axis=3)
+    placed = np.isfinite(sequence).all(axis=3) & ~at_origin
+    at_origin &= placed.any(axis=2, keepdims=True)
+    if not at_origin.any() or np.mean(sequence[placed] < 0) < 0.05:
+        return at_origin
+    bodies = at_origin.any(axis=2) & (placed.sum(axis=2) > 2)
+    others = np.where(placed[bodies][..., None], sequence[bodies], np.nan).astype(np.float64)  # (n, J, C)
+    extent = np.linalg.norm(np.nanmax(others, axis=1) - np.nanmin(others, axis=1), axis=1)
+    is_outside = np.linalg.norm(np.nanmean(others, axis=1), axis=1) > extent
+    return at_origin & (2 * is_outside.sum() > len(is_outside))
+
+
+def is_read_plainly(array: np.ndarray) -> bool:
+    """Whether it has the usual order, at most three columns, and no zeros that stand for unseen joints."""
+    try:
+        axes = find_axes(array)
+    except BadSource:
+        return array.ndim not in (3, 4)
+    is_usual = axes in (USUAL, USUAL.replace("P", "")) and array.shape[-1] < 4
+    return is_usual and not _unseen_at_origin(_ordered(array, axes)).any()
 
 
 def _fill_joints(joints: np.ndarray, seen: np.ndarray, frames: np.ndarray) -> np.ndarray:

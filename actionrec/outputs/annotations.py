@@ -12,8 +12,8 @@ from actionrec.datasets.clips import Clip, span
 from actionrec.datasets.label_files import LABEL_FORMATS
 from actionrec.datasets.label_files.base import Export, LabelWriter
 from actionrec.datasets.label_files.tables import csv_bytes
+from actionrec.datasets.pose_files import holds_numbers
 from actionrec.datasets.recordings import merged
-from actionrec.datasets.tree import ARRAY_SUFFIXES
 from actionrec.errors import ActionrecError
 from actionrec.fs import files
 
@@ -89,7 +89,7 @@ class LabelOutput:
                 "unless its <Video> tag has a frameRate. Give that rate: --annotation-fps 24 for `predict`, "
                 "or data.annotation_fps=24 for `labels`."
             )
-        if self.writer is VIDEO and (arrays := [path for path in paths if path.endswith(ARRAY_SUFFIXES)]):
+        if self.writer is VIDEO and (arrays := list(filter(holds_numbers, paths))):
             raise ActionrecError(
                 f"Labels can be drawn only on videos and frames, but {arrays[0]} is neither."
             )

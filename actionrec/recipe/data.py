@@ -20,6 +20,9 @@ class DataSettings(Section):
     """The layout of DATA. `auto` tells it from the file's content, or from the files in the folder."""
     root: str | None = Field(None, exclude_if=_is_unset)
     """A folder under which to look for the recordings that a label file names, before looking beside it."""
+    poses: bool | None = Field(None, exclude_if=_is_unset)
+    """Read each video's pose file in its place. By default that is done for a recipe that reads skeletons
+    alone, and where most of the videos are absent but have one."""
     tiers: Names | None = Field(None, exclude_if=_is_unset)
     """Read only these tiers of ELAN files, or controls of a Label Studio export. The default is all."""
     subjects: Names | None = Field(None, exclude_if=_is_unset)

@@ -98,6 +98,16 @@ class Recipe(Section):
         return {name: self.inputs[name] for name in self.model.inputs or self.inputs}
 
     @property
+    def reads_only_skeletons(self) -> bool:
+        return all(each.extract.gives == "skeletons" for each in self.used_inputs.values())
+
+    @property
+    def data_to_read(self) -> DataSettings:
+        """A recipe that cannot read videos takes their pose files."""
+        is_implied = self.data.poses is None and self.reads_only_skeletons
+        return self.data.model_copy(update={"poses": True}) if is_implied else self.data
+
+    @property
     def learns_timelines(self) -> bool:
         """Whether the model learns from whole recordings, and labels every moment."""
         return next(iter(self.used_inputs.values())).sample.mode == "recording"

@@ -137,7 +137,7 @@ def test_clock_times_equal_their_decimal_form(hundredths):
 
 @given(st.text("ab0 ,;\"'=é拿", min_size=1).map(str.strip).filter(bool), st.sampled_from(",;\t"))
 def test_labels_stay_as_typed(tmp_path_factory, label, delimiter):
-    path = tmp_path_factory.getbasetemp() / "typed.csv"
+    path = tmp_path_factory.mktemp("labels") / "typed.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([["path", "label"], ["a.mp4", label]])
 
@@ -147,7 +147,7 @@ def test_labels_stay_as_typed(tmp_path_factory, label, delimiter):
 @given(st.text('a1:.,;"\n\r\0 -e', max_size=30))
 def test_any_body_gives_valid_clips_or_our_error(tmp_path_factory, body):
     with contextlib.suppress(ActionrecError):
-        clips = read(tmp_path_factory.getbasetemp(), f"path,label,stop_seconds\na,b,{body}").clips
+        clips = read(tmp_path_factory.mktemp("labels"), f"path,label,stop_seconds\na,b,{body}").clips
         assert all(clip.label and (clip.stop_seconds is None or clip.stop_seconds > 0) for clip in clips)
 
 

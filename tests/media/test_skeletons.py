@@ -138,7 +138,7 @@ def test_arrays_of_any_type_and_order(dtype):
     [
         (b"", "empty"),
         (b"1,2,3", "not a .npy"),
-        (saved(np.ones(3), np.savez), ".npz"),
+        (saved(np.ones(3), np.savez), ".npz holds no array"),
         (saved({"joints": 1}), "pickled"),
         (saved(np.array(["a"])), "real numbers"),
         (saved(np.ones(30))[:-1], "truncated"),
@@ -182,7 +182,7 @@ def test_any_pattern_of_holes_gives_finite_skeletons(array):
     [
         (np.ones((9, 75)), r"\(9, 75\); expected"),
         (np.ones((0, 25, 3)), r"\(0, 25, 3\)"),
-        (np.ones((9, 33, 4)), "confidence"),
+        (np.full((9, 33, 4), 7), "confidence"),
         (np.ones((3, 50, 25, 2)), "another order"),
         (np.full((9, 25, 3), np.nan), "nobody"),
     ],

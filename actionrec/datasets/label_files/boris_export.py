@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from actionrec.datasets.label_files import tables
@@ -121,6 +122,15 @@ def _queue(file: LabelFile, rows: list[Cells]) -> Queue:
     return _measured_queue(file, rows, offset)
 
 
+def _note_rates(file: LabelFile, rows: list[Cells]) -> None:
+    """With several videos in a queue, their rates may be listed in one cell. They count if they agree."""
+    for video, cell in {row["media"]: row.get("fps") or row.get("fpsframes", "") for row in rows}.items():
+        with suppress(ValueError):  # such as NA
+            (rate,) = {_seconds(each.strip()) for each in cell.split("|")[0].split(";")}
+            if rate > 0:
+                file.finder.rates[file.media(video)] = rate
+
+
 def read(file: LabelFile) -> Iterator[Annotation]:
     if not (found := tables.find_tables(file, _is_header)):
         raise ValueError(
@@ -134,6 +144,7 @@ def read(file: LabelFile) -> Iterator[Annotation]:
             else:
                 file.notes.append("Events with no video are left out.")
         for name, rows in observations.items():
+            _note_rates(file, rows)
             if queue := _queue(file, rows):
                 yield from placed(file, _behaviours(rows, name), queue)
                 continue

@@ -35,6 +35,7 @@ class _Ethogram(BaseModel):
 
 class _MediaInfo(BaseModel):
     length: dict[str, FiniteFloat] = {}
+    fps: dict[str, Any] = {}
 
 
 class _Observation(BaseModel):
@@ -61,6 +62,9 @@ def _observed(file: LabelFile, name: str, seen: _Observation, states: set[str]) 
     behaviours = list(paired(events, observation=name))
     if behaviours and seen.interval[0] > offset:
         behaviours.append(Behaviour("not annotated", "", offset, seen.interval[0]))
+    for video, rate in seen.media_info.fps.items():
+        if behaviours and video in videos and isinstance(rate, int | float) and rate > 0:
+            file.finder.rates[file.media(video)] = float(rate)
     return placed(file, behaviours, queue)
 
 

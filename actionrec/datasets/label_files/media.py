@@ -41,6 +41,8 @@ class MediaFinder:
             raise ActionrecError(f"data.root is {self.root}, but there is no such folder.")
         self.absent: dict[str, str] = {}
         """The stated path of each recording that was not found, by where it was expected."""
+        self.rates: dict[str, float] = {}
+        """The rate that a label file gives for a recording, by its path. A pose file has none of its own."""
         self._indexes: dict[str, dict[tuple[str, str], list[str]]] = {}
         self._found: dict[tuple[str, str], str | None] = {}
 

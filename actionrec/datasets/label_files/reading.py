@@ -1,15 +1,15 @@
 """From one label file, or a folder of them, to a data set."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from actionrec.datasets.clips import Dataset, labels_of
 from actionrec.datasets.label_files import LABEL_FORMATS
 from actionrec.datasets.label_files.base import Annotation, LabelFile
 from actionrec.datasets.label_files.media import MediaFinder
+from actionrec.datasets.locating import locate
 from actionrec.datasets.recordings import NOT_ANNOTATED
 from actionrec.datasets.text import examples
 from actionrec.datasets.tree import Tree
@@ -96,20 +96,19 @@ def _read(name: str, found: list[LabelFile]) -> Dataset:
     rows = _choose(_choose(rows, "tier", settings.tiers, notes), "subject", settings.subjects, notes)
     if not (clips := [row.clip for row in rows]):
         raise ActionrecError(" ".join([f"{finder.data} has no annotations of videos.", *notes]))
+    folders = [finder.root or (found[0].folder if finder.data == found[0].uri else finder.data)]
+    clips = locate(
+        clips, notes, poses=settings.poses, folders=folders, stated=finder.absent, rates=finder.rates
+    )
     if absent := sorted({finder.absent[clip.path] for clip in clips if clip.path in finder.absent}):
         notes.append(
             f"These recordings were not found: {examples(absent)}. Put them beside the labels, or set "
             "data.root to their folder."
         )
-    labels = labels_of(clips)
     ungrouped = sum(not (clip.group or clip.split) for clip in clips)
     if ungrouped and any(clip.group for clip in clips):
         notes.append(f"Rows with no group may be put in any split: {ungrouped:,} of {len(clips):,}.")
-    if alike := _alike(labels):
-        notes.append(f"These labels look alike, but are separate classes: {examples(alike)}.")
-    if alike := _alike(sorted({clip.group for clip in clips if clip.group})):
-        notes.append(f"These groups look alike, but may be put in different splits: {examples(alike)}.")
-    return Dataset(clips, labels, notes=notes)
+    return Dataset(clips, labels_of(clips), notes=notes)
 
 
 def _check_chosen(rows: list[Annotation], settings: DataSettings) -> None:
@@ -130,12 +129,3 @@ def _choose(
         named = examples((f"{name!r} ({count:,})" for name, count in counts.items()), limit=12)
         notes.append(f"These {field}s are read together: {named}. Choose among them with data.{field}s.")
     return rows
-
-
-def _alike(names: Iterable[str]) -> list[str]:
-    """The sets of names that differ only in case, spacing, a full stop or a number's leading zeros."""
-    spellings = defaultdict(list)
-    for name in names:
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
-        spellings[re.sub(r"(?<![\d.,])0+(?=\d)", "", plain)].append(repr(name))
-    return [" and ".join(spelt) for spelt in spellings.values() if len(spelt) > 1]

@@ -7,22 +7,25 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
+from actionrec.datasets.pose_files import POSE_SUFFIXES
 from actionrec.errors import BadSource
 from actionrec.extract.limits import why_rate_is_refused, why_too_long, why_too_slow
-from actionrec.extract.sources.arrays import ArrayFile, SkeletonFile
+from actionrec.extract.sources.arrays import ArrayFile, PoseFile, SkeletonFile
 from actionrec.extract.sources.base import Source
 from actionrec.extract.sources.images import FrameFolder
 from actionrec.extract.sources.lmdb import LmdbVideo
 from actionrec.extract.sources.video import VideoFile
 from actionrec.fs import files
+from actionrec.media.pose_files import starts_pose_file
+from actionrec.media.skeletons import starts_array_file
 from actionrec.recipe.inputs import Extraction
 
 SOURCES: dict[str, type[Source]] = {
-    each.kind: each for each in (VideoFile, FrameFolder, SkeletonFile, ArrayFile, LmdbVideo)
+    each.kind: each for each in (VideoFile, FrameFolder, SkeletonFile, ArrayFile, PoseFile, LmdbVideo)
 }
 _BY_SUFFIX = {each.suffix: each for each in SOURCES.values() if each.suffix}
+# A pickle counts as an array so that its refusal says what to save instead.
+_BY_SUFFIX |= dict.fromkeys((".npz", ".pkl", ".pickle"), ArrayFile) | dict.fromkeys(POSE_SUFFIXES, PoseFile)
 # One listing of a folder is cheaper than this many requests about its files.
 _WORTH_LISTING = 8
 # A file on S3 up to this size is fetched whole and ahead of its turn. A larger one is read by ranges.
@@ -42,9 +45,11 @@ def find_source(path: str) -> Source:
 
 
 def source_from_bytes(data: bytes, *, reads: Collection[str]) -> Source:
-    """Bytes have no suffix. Unless they are an array, they are the first kind that the extractor `reads`."""
+    """Bytes have no suffix. Unless their start tells, they are the first kind that the extractor `reads`."""
+    if starts_pose_file(data[:32]):
+        return PoseFile("<bytes>", data=data)
     others = (SOURCES[kind] for kind in reads if kind != ArrayFile.kind and SOURCES[kind].is_file)
-    kind = ArrayFile if data.startswith(np.lib.format.MAGIC_PREFIX) else next(others, VideoFile)
+    kind = ArrayFile if starts_array_file(data) else next(others, VideoFile)
     return kind("<bytes>", data=data)
 
 
