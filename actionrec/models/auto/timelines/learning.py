@@ -15,11 +15,11 @@ UNKNOWN = -1
 BATCH_STEPS = 768
 CROP_STEPS, PART_STEPS, CLIP_STEPS = 96, 48, 16
 LR, WEIGHT_DECAY, LABEL_SMOOTHING = 4e-3, 0.05, 0.05
-PACE = 0.3
+PACE = 0.5
 """A crop plays faster or slower by up to this power of e."""
 SHIFT, KIND_DROPOUT, LEVEL_SHIFT, LEVEL_DROPOUT = 0.3, 0.25, 1.5, 0.5
 CLIP_EVERY = 5
-BRIEF_STEPS, BRIEF_POWER = 8, 0.5
+BRIEF_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class AnnotatedSteps:
 
 
 def updates_for(steps: int) -> int:
-    """About 40 passes over an hour of video, and fewer over more, but never fewer than three."""
-    return round(max(250, 5 * steps**0.5, 3 * steps / BATCH_STEPS))
+    """About 30 passes over an hour of video, and fewer over more, but never fewer than three."""
+    return round(max(300, 4 * steps**0.5, 3 * steps / BATCH_STEPS))
 
 
 class Crops:
@@ -108,9 +108,8 @@ def _weights(targets: np.ndarray, count: int) -> Tensor:
     states = states[states != UNKNOWN]
     steps = np.bincount(states, minlength=count)
     entries = np.bincount(states[np.diff(states, prepend=UNKNOWN) != 0], minlength=count)
-    return torch.from_numpy(
-        (BRIEF_STEPS / ((steps + 1) / (entries + 1)).clip(1, BRIEF_STEPS)) ** BRIEF_POWER
-    ).float()
+    lasting = (steps + 1) / (entries + 1)
+    return torch.from_numpy(BRIEF_STEPS / lasting.clip(1, BRIEF_STEPS)).sqrt().float()
 
 
 def learn(

@@ -48,7 +48,7 @@ class TimelineModel(FittedModel):
     class Options(Section):
         rate: float = Field(2.5, gt=0, le=4000)
         """Steps a second. It is chosen from the segments' lengths unless you set it."""
-        members: int = Field(3, ge=2, le=16)
+        members: int = Field(5, ge=2, le=16)
         """How many networks are trained and averaged."""
         width: int = Field(48, ge=4, le=1024)
         updates: int | None = Field(None, ge=1)
