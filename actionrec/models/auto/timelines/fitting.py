@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from actionrec.console import progress_bar
 from actionrec.errors import ActionrecError
-from actionrec.models.auto.timelines import network, states
+from actionrec.models.auto.timelines import network
 from actionrec.models.auto.timelines.gaps import Gap, events_in, find_gaps, typical_seconds
 from actionrec.models.auto.timelines.learning import UNKNOWN, AnnotatedSteps, learn, updates_for
 from actionrec.models.auto.timelines.model import TimelineModel, blocks, stored
 from actionrec.models.fitted import AnnotatedStretch, Event, Findings, Fitting
 
 SAMPLED_PIECES, SAMPLED_STEPS = 40, 128
-JUDGED_TOGETHER = 8192
+STEPS_AT_ONCE = 8192
 LEAST_IDLE_STEPS = 16
 SHORTEST_SHARE = 0.4
 
@@ -36,6 +36,8 @@ def _fit(model: TimelineModel, fitting: Fitting) -> Findings:
     networks are trained again without them."""
     stretches, nothing = fitting.train.stretches(), fitting.train.nothing
     events = [[each for each in stretch.annotations if each.label != nothing] for stretch in stretches]
+    if not any(events):
+        raise ActionrecError("The training split has no segment but background. Add some of an action.")
     with _one_thread():
         model.cpu()  # the networks are too small to gain from a GPU
         model.input_fps = model.input_fps.new_tensor(
@@ -43,18 +45,11 @@ def _fit(model: TimelineModel, fitting: Fitting) -> Findings:
         )
         model.states.arrange(events, labels=len(fitting.labels), nothing=nothing)
         model.shortest_seconds = _shortest_seconds(events, labels=len(fitting.labels))
-        by_stretch = [
-            model.states.targets(its, _steps(model, stretch), rate=model.rate)
-            for stretch, its in zip(stretches, events, strict=True)
-        ]
+        spans = [_steps(model, each) for each in stretches]
+        by_stretch = [model.states.targets(*each, rate=model.rate) for each in zip(events, spans, strict=True)]
         targets, steps = np.concatenate(by_stretch), _describe(model, stretches, by_stretch)
 
-        gaps, members = (
-            find_gaps(
-                stretches, [_steps(model, each) for each in stretches], rate=model.rate, nothing=nothing
-            ),
-            len(model.networks),
-        )
+        gaps, members = find_gaps(stretches, spans, rate=model.rate, nothing=nothing), len(model.networks)
         shares = [gaps[member::members] for member in range(members)]
         _learn_all(model, fitting, steps, targets, shares)
         doubted = [
@@ -85,9 +80,9 @@ def _describe(
     parts = features.split(list(map(len, targets)))
     for stretch, part in zip(stretches, parts, strict=True):
         pieces = model.pieces(_steps(model, stretch), stored(stretch.rows), size=4 * SAMPLED_STEPS)
-        part[:] = network.with_level(
-            torch.cat([model.describe(*each) for each in pieces]), rate=model.rate
-        ).clamp(-1e3, 1e3)
+        plain = torch.cat([model.describe(*each) for each in pieces]).clamp(-1e3, 1e3)
+        for some, seen, within in _with_context(slice(0, len(plain)), model):
+            part[some] = network.with_level(plain[seen], rate=model.rate)[within]
     return AnnotatedSteps(features, kinds, _drift(parts, targets, states=len(model.states.labels)))
 
 
@@ -114,6 +109,13 @@ def _fit_features(
 
 def _steps(model: TimelineModel, stretch: AnnotatedStretch) -> range:
     return model.steps_within(stretch.start_seconds, stretch.stop_seconds)
+
+
+def _with_context(steps: slice, model: TimelineModel) -> Iterator[tuple[slice, slice, slice]]:
+    """A few thousand of the steps at a time, those with their context, and their place within that."""
+    for start in range(steps.start, steps.stop, STEPS_AT_ONCE):
+        first, stop = max(0, start - model.steps_behind), min(start + STEPS_AT_ONCE, steps.stop)
+        yield slice(start, stop), slice(first, stop + model.steps_ahead), slice(start - first, stop - first)
 
 
 def _shortest_seconds(events: Sequence[Sequence[Event]], *, labels: int) -> Tensor:
@@ -191,16 +193,14 @@ def _doubted(
         return
     typical = typical_seconds(stretches)
     typical.pop(model.states.nothing, None)
-    behind, ahead = network.STEPS_BEHIND + states.STEPS_BEHIND, network.STEPS_AHEAD + states.STEPS_AHEAD
     # A network that has hardly seen nothing takes it for some event, so one event is then no evidence.
     idle = _without(targets, [gap.places for gap in gaps]) == [[each.start] for each in model.states.by_track]
     least_labels = 1 if idle.all(axis=(1, 2)).sum() >= LEAST_IDLE_STEPS else 2
     for gap in gaps:
-        scores = []
-        for start in range(gap.places.start, gap.places.stop, JUDGED_TOGETHER):
-            first, stop = max(0, start - behind), min(start + JUDGED_TOGETHER, gap.places.stop)
-            found = model.score(steps.features[first : stop + ahead].float(), [judge])
-            scores.append(found[start - first : stop - first])
+        scores = [
+            model.score(steps.features[seen].float(), [judge])[within]
+            for _, seen, within in _with_context(gap.places, model)
+        ]
         events = events_in(gap, np.concatenate(scores), typical=typical, labels=labels, rate=model.rate)
         if len({event["label"] for event in events}) >= least_labels:
             times = {"start_seconds": gap.start_seconds, "stop_seconds": gap.stop_seconds}
