@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import actionrec
-from actionrec.evaluation.timelines import Recording, Segment, summarize_timelines
+from actionrec.evaluation.timelines import Recording, Segment, summarize_timelines, tally_by_label
 from actionrec.models.auto.timelines import model as timeline_model
 from actionrec.workspace import Workspace
 from tests.support.recordings import (
@@ -138,9 +138,15 @@ def test_one_recording_of_one_label_of_rare_point_events(learn, tmp_path):
 
 def test_actions_of_minutes_beside_brief_ones(learn, tmp_path):
     lengths = {"blink": 1 / 3, "nod": 1 / 3, "wink": 1 / 3, "read": 100, "sleep": 100}
-    learnt = learn(write_recordings(tmp_path, scripts(lengths, 5, seconds=700)), QUICK | {"model.updates": 400})
-    assert {row[1] for row in learnt.tested} >= {"blink", "read", "sleep"}
-    assert learnt.result["test"]["timeline"]["f1_50"] > 0.85
+    learnt = learn(
+        write_recordings(tmp_path, scripts(lengths, 5, seconds=700)), QUICK | {"model.updates": 400}
+    )
+    found = [Segment(**each) for each in learnt.model.timeline(learnt.tested[0][0])["segments"]]
+    tallies = tally_by_label([Recording("", [Segment(*row[4:6], row[1]) for row in learnt.tested], found)])
+    assert tallies["read"].f1 == tallies["sleep"].f1 == 1
+    # Each brief label has only a few seconds in the 50 minutes that are learnt, and some are missed.
+    hits, wanted, made = np.sum([tallies[label] for label in ("blink", "nod", "wink")], axis=0)
+    assert hits >= 0.9 * made and hits > 0.4 * wanted
 
 
 def test_skeletons_from_a_new_angle(learn, tmp_path):

@@ -14,7 +14,7 @@ from actionrec.console import progress_bar
 from actionrec.errors import ActionrecError
 from actionrec.models.auto.timelines import network
 from actionrec.models.auto.timelines.gaps import Gap, events_in, find_gaps, typical_seconds
-from actionrec.models.auto.timelines.learning import UNKNOWN, AnnotatedSteps, learn, updates_for
+from actionrec.models.auto.timelines.learning import UNKNOWN, AnnotatedSteps, learn, learn_kernel, updates_for
 from actionrec.models.auto.timelines.model import TimelineModel, blocks, stored
 from actionrec.models.fitted import AnnotatedStretch, Event, Findings, Fitting
 
@@ -46,7 +46,9 @@ def _fit(model: TimelineModel, fitting: Fitting) -> Findings:
         model.states.arrange(events, labels=len(fitting.labels), nothing=nothing)
         model.shortest_seconds = _shortest_seconds(events, labels=len(fitting.labels))
         spans = [_steps(model, each) for each in stretches]
-        by_stretch = [model.states.targets(*each, rate=model.rate) for each in zip(events, spans, strict=True)]
+        by_stretch = [
+            model.states.targets(*each, rate=model.rate) for each in zip(events, spans, strict=True)
+        ]
         targets, steps = np.concatenate(by_stretch), _describe(model, stretches, by_stretch)
 
         gaps, members = find_gaps(stretches, spans, rate=model.rate, nothing=nothing), len(model.networks)
@@ -61,6 +63,7 @@ def _fit(model: TimelineModel, fitting: Fitting) -> Findings:
         if doubted:
             targets = _without(targets, [places for places, _ in doubted])
             _learn_all(model, fitting, steps, targets, [[]] * members)
+        model.kernel = learn_kernel(steps, targets, model.states, seed=fitting.seed)
 
     chosen = {"Rate": f"a label every {1 / model.rate:.3g} s"}
     if len(tracks := model.states.rivals) > 1:
@@ -198,7 +201,7 @@ def _doubted(
     least_labels = 1 if idle.all(axis=(1, 2)).sum() >= LEAST_IDLE_STEPS else 2
     for gap in gaps:
         scores = [
-            model.score(steps.features[seen].float(), [judge])[within]
+            model.score(steps.features[seen].float(), judge=judge)[within]
             for _, seen, within in _with_context(gap.places, model)
         ]
         events = events_in(gap, np.concatenate(scores), typical=typical, labels=labels, rate=model.rate)

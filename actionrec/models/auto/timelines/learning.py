@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from actionrec.models.auto.timelines.kernel import KernelSteps
 from actionrec.models.auto.timelines.network import TemporalNetwork
 from actionrec.models.auto.timelines.states import SAMPLES, States
 
@@ -20,6 +21,7 @@ PACE = 0.5
 SHIFT, KIND_DROPOUT, LEVEL_SHIFT, LEVEL_DROPOUT = 0.3, 0.25, 1.5, 0.5
 CLIP_EVERY = 5
 BRIEF_STEPS = 8
+KERNEL_DRAWS = 24_000
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,13 @@ class Crops:
         level = level * (torch.rand(count, 1, 1) > LEVEL_DROPOUT)
         return torch.cat([change * kept, level * kept], dim=-1), self.targets[places].long()
 
+    def known_steps(self, count: int) -> np.ndarray:
+        rare = self._in_state(self.rng.choice(len(self.counts), count, p=self.chances))
+        return np.where(self.rng.random(count) < 0.5, rare, self.rng.choice(self.known, count))
+
     def _places(self, count: int, length: int) -> np.ndarray:
         rng, part = self.rng, min(length, PART_STEPS)
-        rare = self._in_state(rng.choice(len(self.counts), count, p=self.chances))
-        starts = np.where(rng.random(count) < 0.5, rare, rng.choice(self.known, count))
-        starts, parts = starts - rng.integers(part, size=count), []
+        starts, parts = self.known_steps(count) - rng.integers(part, size=count), []
         for _ in range(length // part):
             paces = np.exp(rng.uniform(-PACE, PACE, (count, 1)))
             moved = (np.arange(part + 1) * paces + rng.random((count, 1))).astype(np.int64)
@@ -112,6 +116,23 @@ def _weights(targets: np.ndarray, count: int) -> Tensor:
     return torch.from_numpy(BRIEF_STEPS / lasting.clip(1, BRIEF_STEPS)).sqrt().float()
 
 
+def _shares(targets: Tensor, count: int) -> Tensor:
+    """(..., G, SAMPLES) states as (..., S) shares of each track. They are all 0 where it is unknown."""
+    states = targets.flatten(-2).long()
+    shares = torch.zeros(*states.shape[:-1], count)
+    return shares.scatter_add_(-1, states.clamp(min=0), (states != UNKNOWN) / SAMPLES)
+
+
+def learn_kernel(steps: AnnotatedSteps, targets: np.ndarray, states: States, *, seed: int) -> KernelSteps:
+    """On a bounded number of steps, drawn as the crops are."""
+    drawn = Crops(steps, targets, np.random.default_rng(seed)).known_steps(KERNEL_DRAWS)
+    places = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
+    shares, kernel = _shares(torch.from_numpy(targets[places]), len(states.labels)), KernelSteps()
+    weights = (shares * _weights(targets, len(states.labels))).sum(dim=1) / targets.shape[1]
+    kernel.fit(steps.features, places, shares, weights)
+    return kernel
+
+
 def learn(
     steps: AnnotatedSteps,
     targets: np.ndarray,
@@ -137,9 +158,8 @@ def learn(
     for update in range(updates):
         optimiser.param_groups[0]["lr"] = LR * min(10 * (update + 1), (updates - update) / 0.9) / updates
         features, wanted = crops.draw(as_clips=update % CLIP_EVERY == CLIP_EVERY - 1)
-        known = (wanted != UNKNOWN).flatten(2) / SAMPLES
-        shares = torch.zeros(*wanted.shape[:2], count).scatter_add_(2, wanted.flatten(2).clamp(min=0), known)
-        shares = shares.lerp(known.sum(dim=2, keepdim=True) / len(sizes) * even, LABEL_SMOOTHING) * weights
+        shares = _shares(wanted, count)
+        shares = shares.lerp(shares.sum(dim=2, keepdim=True) / len(sizes) * even, LABEL_SMOOTHING) * weights
         loss = -(states.log_probabilities(network(features, dropout)) * shares).sum() / BATCH_STEPS
         optimiser.zero_grad()
         loss.backward()

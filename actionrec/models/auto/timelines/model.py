@@ -14,6 +14,7 @@ from actionrec.errors import ActionrecError
 from actionrec.models.auto.familiarity import Familiarity
 from actionrec.models.auto.timelines import network, states
 from actionrec.models.auto.timelines.features import RowPlan, StepFeatures
+from actionrec.models.auto.timelines.kernel import KernelSteps
 from actionrec.models.auto.timelines.network import TemporalNetwork, with_level
 from actionrec.models.auto.timelines.recipe import fit_to_recordings
 from actionrec.models.base import Inputs, Shapes
@@ -79,6 +80,7 @@ class TimelineModel(FittedModel):
         self.networks = nn.ModuleList(
             TemporalNetwork(1, 1, width=options.width) for _ in range(options.members)
         )
+        self.kernel = KernelSteps()
         self.register_buffer("input_fps", torch.ones(len(task.inputs), dtype=torch.float64))
         self.register_buffer("shortest_seconds", torch.zeros(task.classes))
 
@@ -114,7 +116,7 @@ class TimelineModel(FittedModel):
             ready = steps.stop if stop == last else stop - self.steps_ahead
             if stop == last or ready - done >= SCORED_TOGETHER:
                 features, unfamiliar = map(torch.cat, zip(*held, strict=True))
-                scores = self.score(with_level(features, rate=self.rate), self.networks)
+                scores = self.score(with_level(features, rate=self.rate))
                 lasting = _lasting(unfamiliar).cpu().numpy()
                 scores[lasting > 0] = np.arange(scores.shape[1]) == self.states.nothing
                 yield Scored(scores[done - first : ready - first], lasting[done - first : ready - first])
@@ -165,9 +167,12 @@ class TimelineModel(FittedModel):
         return torch.cat([features(pieces[name], rows[name]) for name, features in named], dim=1)
 
     @torch.no_grad()
-    def score(self, features: Tensor, networks: Iterable[nn.Module]) -> np.ndarray:
-        """(T, K) probabilities from (T, 2·D) features, by these of the networks."""
-        return self.states(torch.stack([each(features) for each in networks]).mean(dim=0)).cpu().numpy()
+    def score(self, features: Tensor, *, judge: nn.Module | None = None) -> np.ndarray:
+        """(T, K) probabilities from (T, 2·D) features. With `judge`, they are that one network's."""
+        if judge:
+            return self.states(judge(features)).cpu().numpy()
+        logits = torch.stack([each(features) for each in self.networks]).mean(dim=0)
+        return self.states((logits + self.kernel(features)) / 2).cpu().numpy()
 
     def _rates(self) -> dict[str, float]:
         return dict(zip(self.task.inputs, self.input_fps.tolist(), strict=True))

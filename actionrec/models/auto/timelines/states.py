@@ -20,7 +20,7 @@ NO_TRACK = -1
 SAMPLES = 4
 """A step's target is the states at this many moments within it, so a boundary may fall inside a step."""
 STEPS_BEHIND, STEPS_AHEAD = 48, 12
-EVIDENCE = 0.75
+EVIDENCE = 0.65
 """The power that each step's opinion is raised to. Neighbouring steps see much the same rows."""
 LONGEST_WAIT_STEPS = 30
 """However rare events are, the sequence expects one after this many steps of nothing."""
