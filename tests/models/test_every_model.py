@@ -5,7 +5,8 @@ import copy
 import pytest
 import torch
 
-from actionrec.models.catalog import MODELS, build_model
+from actionrec.models.catalog import MODELS, build_model, model_class
+from actionrec.models.fitted import FittedModel
 from actionrec.recipe.schema import ModelSettings
 from actionrec.training.checkpoints import Checkpoints, Progress
 from actionrec.training.hardware import Hardware
@@ -13,7 +14,11 @@ from actionrec.training.loop import StageLoop
 from tests.support.jobs import CASES, tiny_job
 from tests.support.video_model_cases import random_inputs, randomise
 
-every_model = pytest.mark.parametrize("name", sorted(MODELS))
+# Models that fit themselves have no stages and no random weights, and have tests of their own.
+STAGED = [
+    name for name in sorted(MODELS) if not issubclass(model_class(ModelSettings(kind=name)), FittedModel)
+]
+every_model = pytest.mark.parametrize("name", STAGED)
 
 
 def random_model(name, **changes):
