@@ -186,9 +186,8 @@ def _read_data_frame(group: Any) -> list[_Track]:
                 for level in range(group.attrs[f"{block}_items_nlevels"])
             ]
             names += [[text.decode() for text in name] for name in zip(*levels, strict=True)]
-        frames = _load(group, "axis1") if "axis1" in group else None
-    frames = _frames(frames)
-    return _from_columns(map(_without_scorer, names), np.hstack(blocks).astype(np.float32), frames)
+        frames = _load(group, "axis1") if "axis1" in group else np.empty(0)
+    return _from_columns(map(_without_scorer, names), np.hstack(blocks).astype(np.float32), _frames(frames))
 
 
 def _texts_in_pickle(pickled: bytes) -> list[str]:

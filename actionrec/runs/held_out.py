@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from actionrec.console import plural
 from actionrec.datasets import Clip, Dataset
+from actionrec.datasets.names import with_same_names
 from actionrec.datasets.text import examples
 from actionrec.evaluation.lineage import Lineage
 from actionrec.extract.sources import find_sources
@@ -29,6 +30,12 @@ class HeldOut(BaseModel):
     """Groups that are on both sides by design: NTU's people in cross-view, or a recording split by time."""
     workspace: str | None = None
     """Where the workspace was when these paths were recorded."""
+
+    @field_validator("dataset")
+    @classmethod
+    def _spell_as_models_do(cls, dataset: Dataset) -> Dataset:
+        """A record from 0.1.0 has its folders' outer spaces and Unicode form."""
+        return replace(dataset, clips=with_same_names(dataset).clips)
 
     @classmethod
     def of_run(cls, prepared: Prepared, *, workspace: str) -> Self:

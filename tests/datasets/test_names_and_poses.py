@@ -10,6 +10,7 @@ from actionrec.errors import ActionrecError
 from actionrec.recipe.data import DataSettings
 from actionrec.synthetic.generate import ACTIONS, write_video
 from tests.support.pose_files import SCORER, bodies, deeplabcut_csv
+from tests.support.released import WRITTEN
 
 CAFE, MAC_CAFE = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))
 BORIS_HEADER = "Time,Media file path,Total length,FPS,Subject,Behavior,Status\n"
@@ -60,6 +61,18 @@ def test_labels_are_the_same_or_noted_in_folders_as_in_a_csv(tmp_path):
         assert dataset.labels == ["Sit_down", CAFE, "sit down"]
         assert any("separate classes: 'Sit_down' and 'sit down'" in note for note in dataset.notes)
     assert {clip.group for clip in dataset.clips} == set(dataset.labels)
+
+
+def test_an_earlier_models_labels_and_test_split_are_spelt_as_data_is():
+    from actionrec.inference.bundle import Card
+    from actionrec.runs.held_out import HeldOut
+
+    fields = json.loads((WRITTEN / "model/artifacts/bundle/model.json").read_text())
+    assert Card.model_validate(fields | {"labels": [MAC_CAFE, "wave "]}).labels == [CAFE, "wave"]
+    assert Card.model_validate(fields | {"labels": [MAC_CAFE, CAFE]}).labels == [MAC_CAFE, CAFE]
+    record = {"clips": [{"path": f"/{MAC_CAFE}/a.mp4", "label": MAC_CAFE}], "labels": [MAC_CAFE]}
+    (clip,) = HeldOut(dataset=record).dataset.clips
+    assert (clip.path, clip.label) == (f"/{MAC_CAFE}/a.mp4", CAFE)
 
 
 @pytest.mark.parametrize(
