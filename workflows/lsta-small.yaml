@@ -3,11 +3,11 @@ inputs:
   rgb:
     extract: {kind: frames, fps: 5, short_side: 224}
     sample: {mode: segments, steps: 8}
-    image: {size: 224, fit: stretch, augment: shrink, min_area: 0.6}
+    image: {size: [224, 288], fit: stretch, augment: none}
   flow:
     extract: {kind: flow, fps: 10, short_side: 224}
     sample: {mode: even, steps: 3, stack: 5}
-    image: {size: 224, fit: stretch, augment: shrink, min_area: 0.6, standardise: true}
+    image: {size: [224, 288], fit: stretch, augment: none, standardise: true}
 model:
   kind: lsta
   inputs: [rgb]

@@ -3,7 +3,7 @@ inputs:
   rgb:
     extract: {kind: frames, fps: 6, short_side: 160}
     sample: {mode: window, steps: 8, max_windows: 8}
-    image: {size: 144, fit: stretch, augment: shrink, min_area: 0.5, brightness: 0.2}
+    image: {size: [144, 192], fit: stretch, augment: shrink, min_area: 0.8, brightness: 0.2}
 model:
   kind: resnet3d
   pretrained: true

@@ -3,7 +3,7 @@ inputs:
   rgb:
     extract: {kind: frames, fps: 5, short_side: 224}
     sample: {mode: segments, steps: 8}
-    image: {size: 224, fit: stretch, augment: shrink, min_area: 0.6}
+    image: {size: 224, fit: stretch, augment: none}
 model:
   kind: tsn
   backbone: vit_small_patch14_dinov2.lvd142m

@@ -3,7 +3,7 @@ inputs:
   rgb:
     extract: {kind: frames, fps: 5, short_side: 224}
     sample: {mode: segments, steps: 8}
-    image: {size: 224, fit: stretch, augment: shrink, min_area: 0.6}
+    image: {size: 224, fit: stretch, augment: none}
   flow:
     extract: {kind: flow, fps: 10, short_side: 128}
     sample: {mode: segments, steps: 3, test_steps: 12, stack: 5}

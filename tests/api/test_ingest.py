@@ -106,7 +106,7 @@ def test_the_small_skeleton_recipe_keeps_a_second_person_if_there_is_one(persons
 
 
 def test_a_skeleton_recipe_on_videos_names_one_that_fits(data):
-    with pytest.raises(ActionrecError, match=r"not videos\. For videos, try --recipe tsn-rgb"):
+    with pytest.raises(ActionrecError, match=r"not videos\. For videos, try --recipe auto"):
         ingest(data, "sttformer-small")
 
 

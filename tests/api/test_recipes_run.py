@@ -12,7 +12,7 @@ from tests.support.miniatures import MINIATURES
 
 pytestmark = pytest.mark.slow
 
-CPU_RECIPES = [name for name in builtin_recipes() if name.startswith("tsn-") or name.endswith("-small")]
+CPU_RECIPES = ["auto", *(name for name in builtin_recipes() if "tsn-" in name or name.endswith("-small"))]
 PAPER_RECIPES = sorted(set(builtin_recipes()) - {*CPU_RECIPES, "demo"})
 LAYOUTS = {"gtea61": "gtea", "gtea71": "gtea", "anticipation-egtea": "rulstm"}
 
