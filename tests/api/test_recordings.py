@@ -1,6 +1,7 @@
 """`auto` on segments of recordings: what it learns, what it leaves out, and how it answers."""
 
 import shutil
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -182,3 +183,18 @@ def test_black_footage_is_unfamiliar_and_gets_no_segment(video, tmp_path):
     answer = video.model.timeline(black)
     assert (answer["segments"], answer["unfamiliar"]) == ([], True)
     assert not video.model.timeline(video.tested[0][0], stop_seconds=10)["unfamiliar"]
+
+
+def test_a_timeline_of_a_long_video_takes_little_more_memory_than_of_a_short_one(video, tmp_path):
+    """The rows of the six added minutes would be 10 MB, and their pictures more."""
+    noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
+    minute = write_video(tmp_path / "minute.ts", [noise] * 60 * 10, fps=10, key_interval=50).read_bytes()
+    peaks = []
+    for minutes in (2, 8):
+        (path := tmp_path / f"{minutes}.ts").write_bytes(minute * minutes)
+        video.model.timeline(path, stop_seconds=1)  # so that loading counts in neither
+        tracemalloc.start()
+        assert video.model.timeline(path)["stop_seconds"] == pytest.approx(60 * minutes)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 6e6

@@ -133,7 +133,7 @@ def _drift(parts: Sequence[Tensor], targets: Sequence[np.ndarray], *, states: in
     """How far the stretches' mean features stray from what their states alone would make them."""
     sums, counts, means = torch.zeros(states, parts[0].shape[1] // 2), [], []
     for part, its in zip(parts, targets, strict=True):
-        values, state = sum(part.float().chunk(2, dim=1)), torch.from_numpy(its[:, 0, 0]).long()
+        values, state = torch.add(*part.float().chunk(2, dim=1)), torch.from_numpy(its[:, 0, 0]).long()
         sums.index_add_(0, state, values)
         counts.append(state.bincount(minlength=states))
         means.append(values.mean(dim=0))

@@ -27,7 +27,7 @@ class PoseFeatures(nn.Module):
         poses = poses[poses.flatten(1).any(dim=1)]
         if len(poses) < 2:
             return
-        poses = F.normalize(poses - poses.mean(dim=1, keepdim=True), dim=(1, 2))
+        poses = F.normalize((poses - poses.mean(dim=1, keepdim=True)).flatten(1), dim=1).view_as(poses)
         self.up = torch.linalg.svd(poses.mean(dim=0)).Vh[0].clone()
         distances = _distances(poses, poses)
         variation = (distances.std(dim=0) / distances.mean(dim=0)).nan_to_num(torch.inf)

@@ -118,8 +118,8 @@ class States(nn.Module):
         """From (T, G, SAMPLES) states, in which a negative one is unknown."""
         count = len(self.labels)
         pairs = targets[:-1].astype(np.int32) * count + targets[1:]
-        seen = np.bincount(pairs[(targets[:-1] >= 0) & (targets[1:] >= 0)], minlength=count**2)
-        seen = torch.from_numpy(seen).view(count, count) / SAMPLES
+        times = np.bincount(pairs[(targets[:-1] >= 0) & (targets[1:] >= 0)], minlength=count**2)
+        seen = torch.from_numpy(times).view(count, count) / SAMPLES
         self.transitions = torch.zeros(count, count)
         for track in self.by_track:
             labels, counts = self.labels[track], seen[track, track]
