@@ -14,6 +14,10 @@ class BadSource(ActionrecError):
     """An input file is unusable because of its content. The message is the reason, without the path."""
 
 
+class Damaged(BadSource):
+    """Decoding met damage. A thorough probe can tell which of the file's pictures are readable."""
+
+
 def unknown_name(what: str, name: str, choices: Iterable[str]) -> str:
     """Word the refusal of `name`, with the nearest choice first."""
     known = sorted(choices)

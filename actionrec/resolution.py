@@ -161,7 +161,7 @@ def _facts(dataset: Dataset, sources: Collection[Source], known: Mapping[str, Fi
     usable = {each.path: each for each in sources if not known[each.path].reason}
     clips = []
     for clip in (clip for clip in dataset.clips if clip.path in usable):
-        seconds = known[clip.path].seconds or usable[clip.path].at_rate(clip.fps).seconds()
+        seconds = usable[clip.path].knowing(known[clip.path]).at_rate(clip.fps).seconds()
         times = clip.start_seconds, clip.stop_seconds, clip.fps, seconds
         clips.append(ClipFacts(clip.path, clip.label, clip.group, clip.split, *times))
     if not clips:

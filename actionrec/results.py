@@ -129,6 +129,12 @@ class PredictedSegment(TypedDict):
     score: float
 
 
+class MissingStretch(TypedDict):
+    start_seconds: float
+    stop_seconds: float
+    cause: str
+
+
 class Prediction(TypedDict):
     path: str
     label: str | None
@@ -137,6 +143,8 @@ class Prediction(TypedDict):
     """By class, with the likeliest first."""
     unfamiliar: NotRequired[bool]
     """Whether the footage is unlike any in training, from models that can tell."""
+    gaps: NotRequired[list[MissingStretch]]
+    """The stretches that have no readable picture, if there are any."""
     start_seconds: NotRequired[float]
     stop_seconds: NotRequired[float]
     segments: NotRequired[list[PredictedSegment]]

@@ -111,7 +111,7 @@ OURS = {"ours": [], "ours-ray": ["ingest.engine=ray"], "ours-one-core": ["ingest
 def originals(data: Path, scratch: Path, *, h264_height: int | None) -> list[Path]:
     """Clips of one size and rate, so that every side stores the same frames."""
     from actionrec.errors import BadSource
-    from actionrec.media.video.decode import probe_video
+    from actionrec.media.video.probe import probe_video
 
     def suits(path: Path) -> bool:
         try:
@@ -127,8 +127,8 @@ def originals(data: Path, scratch: Path, *, h264_height: int | None) -> list[Pat
 
 
 def make_clips(sources: list[Path], folder: Path, *, count: int, short_side: int) -> Wanted:
-    from actionrec.media.video.decode import probe_video
     from actionrec.media.video.frame import fit_short_side
+    from actionrec.media.video.probe import probe_video
 
     for number, source in zip(range(count), itertools.cycle(sources)):
         path = folder / source.parent.name / f"{number}{source.suffix}"

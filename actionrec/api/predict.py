@@ -16,6 +16,7 @@ from actionrec.fs import files
 from actionrec.inference.model import Model
 from actionrec.inference.reader import check_rate, check_times
 from actionrec.inference.segments import TimelineOptions
+from actionrec.media.gaps import Gap, note_gaps
 from actionrec.outputs.annotations import LABEL_WRITERS, LabelOutput, recordings_of
 from actionrec.outputs.writers import MOST_DRAWN, WRITERS, Answer, checked_output
 from actionrec.recipe.data import DataSettings
@@ -70,7 +71,7 @@ def predict(
         stride: The seconds between windows. By default the model chooses.
         smooth: Scores are averaged over this many seconds. By default the model chooses.
         threshold: Stretches whose score does not exceed this get no segment. By default the model chooses.
-        fps: The rate of an input that has no clock, such as a folder of frames or an array.
+        fps: The rate of a folder of frames or an array. For a video, it wins over the header's.
         output: Files to write, as `.csv`, `.json`, `.jsonl` or `.parquet`. Timelines can also be written as
             `.png`, `.eaf`, `.boris`, `.labelstudio.json`, `.summary.csv` or `.mp4`.
         annotation_fps: The rate at which Label Studio counts frames. By default it is the one used in
@@ -105,7 +106,10 @@ def predict(
         loaded = Model(space.find_model(model)[1], isolate=not is_single)
         if loaded.recipe.reads_only_skeletons:
             clips = list(dict.fromkeys(locate(clips, [], poses=True)))
-        rates = {clip.path: clip.fps or loaded.card.source_fps for clip in clips}
+        of_frames = loaded.card.source_fps if of_timelines else None  # for drawing on a folder of them
+        rates = {
+            c.path: c.fps or (of_frames if of_frames and files.is_folder(c.path) else None) for c in clips
+        }
         annotation_fps = annotation_fps or loaded.recipe.data.annotation_fps
         exports = [LabelOutput(*each, rates, annotation_fps=annotation_fps) for each in of_timelines.items()]
         if is_single:
@@ -122,6 +126,7 @@ def predict(
             answers, table = predict_batch(space, loaded, clips, at=at, timeline=options, settings=settings)
             _account(answers)
             outputs |= {} if ".parquet" in outputs.values() else {table: ".parquet"}
+    _note_gaps(answers)
     for uri, suffix in outputs.items():
         files.write(uri, functools.partial(WRITERS[suffix], answers))
         say(f"Wrote {uri}")
@@ -129,6 +134,16 @@ def predict(
     for each in exports:
         each.write(Export(recordings_of(answers), classes, rates, predicted=True))
     return cast(list[Prediction], answers)
+
+
+def _note_gaps(answers: Sequence[Answer]) -> None:
+    gaps: dict[str, set[Gap]] = {}
+    for answer in answers:
+        for gap in answer.get("gaps", ()):
+            gaps.setdefault(answer["path"], set()).add(
+                Gap(gap["start_seconds"], gap["stop_seconds"], 0, gap["cause"])
+            )
+    note_gaps({path: sorted(each) for path, each in gaps.items()})
 
 
 @contextmanager

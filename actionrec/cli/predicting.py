@@ -18,7 +18,7 @@ from actionrec.cli.shared import (
     show,
 )
 
-Fps = Annotated[float | None, typer.Option(help="The rate of inputs that carry no clock.")]
+Fps = Annotated[float | None, typer.Option(help="The rate of the inputs. It wins over a header.")]
 
 
 def _seconds(text: str) -> Any:

@@ -138,7 +138,7 @@ def _ambiguous(path: str, others: list[str]) -> ActionrecError:
 
 
 def _rate(video: str | None) -> float | None:
-    from actionrec.media.video.decode import probe_video
+    from actionrec.media.video.probe import probe_video
 
     if video and files.stat(video):
         with suppress(BadSource, PermissionError), files.open_file(video) as content:

@@ -4,8 +4,10 @@ import functools
 import posixpath
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
+from actionrec.datasets.clips import SPLIT_NAMES
 from actionrec.datasets.pose_files import (
     ARRAY_SUFFIXES,
     holds_numbers,
@@ -42,6 +44,14 @@ def media_suffixes() -> tuple[set[str], set[str]]:
     return {*VIDEO_SUFFIXES, *ARRAY_SUFFIXES}, set(IMAGE_SUFFIXES)
 
 
+def _has_pages(uri: str) -> bool:
+    from PIL import Image
+
+    with suppress(OSError, SyntaxError, Image.DecompressionBombError), files.open_file(uri) as file:
+        return bool(getattr(Image.open(file, formats=["TIFF"]), "is_animated", False))
+    return False
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in NOT_DATA
 
@@ -61,14 +71,20 @@ class Tree:
 
     @functools.cached_property
     def sources(self) -> list[MediaEntry]:
-        from actionrec.media.video.images import is_frame
+        from actionrec.media.video.images import TIFF_SUFFIXES, is_frame
 
         clip_suffixes = media_suffixes()[0]
         found = []
         images: Counter[tuple[str, ...]] = Counter()
+        holds_stacks: dict[tuple[str, ...], bool] = {}
         for parts in filter(all, self.paths):  # Arrow lists an S3 key with // in it, but cannot open it
             stem, suffix = posixpath.splitext(parts[-1])
-            if suffix.lower() in clip_suffixes:
+            # Numbered stacks in a folder of their own are the parts of one clip.
+            depth = sum(folder.lower() not in SPLIT_NAMES for folder in parts[:-1])
+            may_be_stack = suffix.lower() in TIFF_SUFFIXES and (depth < 2 or not is_frame(parts[-1]))
+            if may_be_stack and parts[:-1] not in holds_stacks:
+                holds_stacks[parts[:-1]] = _has_pages(self.uri(parts))
+            if suffix.lower() in clip_suffixes or (may_be_stack and holds_stacks[parts[:-1]]):
                 found.append(MediaEntry(self.uri(parts), parts[:-1], stem))
             elif is_frame(parts[-1]):
                 images[parts[:-1]] += 1

@@ -1,18 +1,21 @@
 """Source to rows, in one pass. Ingest and prediction both come through here."""
 
+import bisect
 import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 
-from actionrec.errors import ActionrecError
+from actionrec.errors import ActionrecError, Damaged
 from actionrec.extract import watchdog
 from actionrec.extract.base import Capture, Extractor, NetworkExtractor, StepReader, as_row, extractor_of
 from actionrec.extract.playhead import TOLERANCE_SECONDS, Playhead
 from actionrec.extract.sources import Source
+from actionrec.media.video.frame import Frame
 from actionrec.media.video.sketch import Sketcher
 from actionrec.recipe.inputs import Extraction
+from actionrec.sampling.gaps import gap_steps, is_within
 from actionrec.store.step_ranges import END
 
 
@@ -26,13 +29,22 @@ def capture(
     """Yield (settings, step, capture) in time order for the wanted steps that the source has.
 
     Each table's steps ascend, and may be endless. `sketcher` is shown the frames that are decoded.
+    Steps in a gap are left out, and the readers begin anew after it, so no row is made of both its sides.
     """
     extractors = [extractor_of(settings) for settings in wanted]
     ended: set[int] = set()
+    source = source.examined()
+    gaps = source.gaps
+    gap_starts = [gap.start_seconds for gap in gaps]
 
     def timed(number: int, extractor: Extractor) -> Iterator[tuple[float, int, int, bool]]:
         steps = itertools.takewhile(lambda _: number not in ended, _to_read(extractor, wanted[extractor]))
-        return ((step / extractor.fps, number, step, is_wanted) for step, is_wanted in steps)
+        absent = gap_steps(gaps, extractor)
+        return (
+            (step / extractor.fps, number, step, is_wanted)
+            for step, is_wanted in steps
+            if not is_within(absent, step)
+        )
 
     queue = heapq.merge(*itertools.starmap(timed, enumerate(extractors)))
     first = next(queue, None)
@@ -42,16 +54,43 @@ def capture(
     # Lazy: a source of arrays never opens it.
     frames = source.frames(start_seconds=max(0.0, first[0] - lead), decoder=decoder)
     with closing(frames):  # type: ignore[type-var]
-        playhead = Playhead(sketcher.watch(frames) if sketcher else frames)
-        readers = [_checked(extractor, extractor.reader(source, playhead)) for extractor in extractors]
-        for seconds, number, step, is_wanted in itertools.chain([first], queue):
-            playhead.move(seconds - lead)
-            found = readers[number](step)
-            watchdog.beat()
-            if found is None:
-                ended.add(number)
-            elif is_wanted:
-                yield extractors[number], step, found
+        parts = _Parts(sketcher.watch(frames) if sketcher else frames, gap_starts)
+        by_part = itertools.groupby(itertools.chain([first], queue), lambda each: parts.number_at(each[0]))
+        for part, its_steps in by_part:
+            playhead = Playhead(parts.frames(part))
+            readers = [_checked(extractor, extractor.reader(source, playhead)) for extractor in extractors]
+            for seconds, number, step, is_wanted in its_steps:
+                playhead.move(seconds - lead)
+                found = readers[number](step)
+                watchdog.beat()
+                if found is None:
+                    if part < len(gaps) and gap_starts[part] < (source.seconds() or 0):
+                        raise Damaged(f"It gave no row at {seconds:g} s, before a gap. Export it again.")
+                    ended.add(number)
+                elif is_wanted:
+                    yield extractors[number], step, found
+
+
+class _Parts:
+    """One pass over a source's frames, cut at its gaps into numbered parts."""
+
+    def __init__(self, frames: Iterator[Frame], gap_starts: list[float]) -> None:
+        self._frames, self._gap_starts = frames, gap_starts
+        self._ahead: list[Frame] = []
+
+    def number_at(self, seconds: float) -> int:
+        return bisect.bisect(self._gap_starts, seconds)
+
+    def frames(self, number: int) -> Iterator[Frame]:
+        ahead, self._ahead = self._ahead, []
+        for frame in itertools.chain(ahead, self._frames):
+            if (part := self.number_at(frame.seconds)) > number:
+                self._ahead = [frame]
+                return
+            if part == number:
+                yield frame
+            else:
+                watchdog.beat()
 
 
 def _checked(extractor: Extractor, read: StepReader) -> StepReader:

@@ -20,6 +20,7 @@ from actionrec.media.video import sketch
 from actionrec.recipe.inputs import Extraction
 from actionrec.store import file_index, sketches
 from actionrec.store.file_index import FileFacts
+from actionrec.store.survey import content_of
 from actionrec.store.table import Extracted, Table
 
 PIECE_SECONDS = 60
@@ -83,12 +84,14 @@ def sketch_folder(store: str) -> str:
     return f"{store}/sketches/{sketch.VERSION}"
 
 
-def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[str, FileFacts]:
-    """Hash and probe files, and remember the results."""
+def examine(
+    sources: list[Source], *, store: str, timeout_seconds: int, thorough: bool = False
+) -> dict[str, FileFacts]:
+    """Hash and probe files, and remember the results. `thorough` is as in `Source.examined`."""
     known, unreadable = {}, {}
     for source in fetched_ahead(sources):
         try:
-            known[source.path] = isolated(_examine, source, timeout_seconds=timeout_seconds)
+            known[source.path] = isolated(_examine, source, thorough, timeout_seconds=timeout_seconds)
         except BadSource as error:
             known[source.path] = FileFacts(source.stamp, "", None, str(error), "")
         except (PermissionError, FileNotFoundError) as error:  # not the content's fault, so not remembered
@@ -97,9 +100,10 @@ def examine(sources: list[Source], *, store: str, timeout_seconds: int) -> dict[
     return known | unreadable
 
 
-def _examine(source: Source) -> FileFacts:
+def _examine(source: Source, thorough: bool) -> FileFacts:
+    source = source.examined(thorough=thorough)
     seconds = source.seconds() if source.has_clock else None
-    return FileFacts(source.stamp, source.content_hash(), seconds, None, source.mark())
+    return FileFacts(source.stamp, source.content_hash(), seconds, None, source.mark(), source.probed)
 
 
 def decode(pieces: list[Piece], *, timeout_seconds: int) -> list[PendingShard]:
@@ -150,14 +154,15 @@ def _add_piece(piece: Piece, shards: dict[Table, PendingShard], timeout_seconds:
         for shard in its_shards:
             shard.add(found[shard.table])
         if sketched:
-            its_shards[0].sketched.append((piece.key, sketched))
+            its_shards[0].sketched.append((content_of(piece.key), sketched))
 
 
 def _decode(piece: Piece) -> tuple[dict[Table, list[Extracted]], sketch.Sketch | None]:
     steps = {table.settings: itertools.chain(*ranges) for table, ranges in piece.wanted.items()}
     rows: dict[Extraction, dict[int, Capture]] = {settings: {} for settings in steps}
     # Not a folder of frames, whose images are decoded only if they are wanted.
-    sketcher = sketch.Sketcher() if piece.source.has_clock else None
+    source = piece.source
+    sketcher = sketch.Sketcher() if source.has_clock and not source.skipped_seconds else None
     decoder = next(iter(piece.wanted)).decoder
     for settings, step, row in capture(piece.source, steps, decoder=decoder, sketcher=sketcher):
         rows[settings][step] = row

@@ -1,6 +1,8 @@
 """A trained model that scores raw files, through the extractors and sampler that evaluation uses."""
 
+import bisect
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -18,8 +20,9 @@ from actionrec.inference.bundle import EXTRACTORS, WEIGHTS, read_card
 from actionrec.inference.reader import Captured, Excerpt, Readable, Reader, check_times
 from actionrec.inference.recordings import Recordings, overlapping_segments
 from actionrec.inference.scoring import Scorer
-from actionrec.inference.segments import Moment, TimelineOptions, segments_of, smoothed
+from actionrec.inference.segments import Moment, TimelineOptions, outside, segments_of, smoothed
 from actionrec.inference.windows import HistoryPlanner, Planner, Window
+from actionrec.media.gaps import Gaps, gaps_within, worth_noting
 from actionrec.models.auto.timelines.model import TimelineModel
 from actionrec.models.catalog import build_model
 from actionrec.models.precision import choose_bf16_attention, has_bf16
@@ -93,7 +96,7 @@ class Model:
             start_seconds: Where the clip starts within the file. An anticipation model anticipates the action
                 that starts there, as in evaluation.
             stop_seconds: Where the clip stops.
-            fps: The rate of an input that has no clock, such as a folder of frames or an array.
+            fps: The rate of a folder of frames or an array. For a video, it wins over the header's.
         """
         source, span = self.reader.source(path, fps=fps), Span(start_seconds, stop_seconds)
         if not self._recordings:
@@ -113,11 +116,18 @@ class Model:
             spans: The clips.
             at: A moment to score in the place of a clip that has no times.
         """
-        assert self._recordings
-        return [
-            each if isinstance(each, BadSource) else self._answer(source.path, each[0], unfamiliar=each[1])
-            for each in self._recordings.means(source, spans, at=at)
-        ]
+
+        def score(source: Source) -> list[Prediction | BadSource]:
+            assert self._recordings
+            answers: list[Prediction | BadSource] = []
+            for (start, stop), each in zip(spans, self._recordings.means(source, spans, at=at), strict=True):
+                gaps = gaps_within(source.gaps, start or 0, stop or math.inf) if at is None else ()
+                answers.append(
+                    each if isinstance(each, BadSource) else self._answer(source.path, *each, gaps)
+                )
+            return answers
+
+        return self.reader.around_damage(source, score)
 
     def score(self, excerpt: Excerpt) -> Prediction:
         """Score what has been read already. A batch reads in one process and scores in another.
@@ -126,7 +136,7 @@ class Model:
             excerpt: A clip's rows, from this model's `reader`.
         """
         ((window, scores),) = self.scorer(excerpt.rows).scores([excerpt.window], bf16=False)
-        return self._answer(excerpt.path, scores, unfamiliar=window.unfamiliar)
+        return self._answer(excerpt.path, scores, window.unfamiliar, excerpt.gaps)
 
     def embed(
         self,
@@ -142,11 +152,11 @@ class Model:
             path: A file, or its bytes.
             start_seconds: Where the clip starts within the file.
             stop_seconds: Where it stops.
-            fps: The rate of an input with no clock.
+            fps: The input's rate.
         """
         source, span = self.reader.source(path, fps=fps), Span(start_seconds, stop_seconds)
-        if self._recordings:
-            return self._recordings.embedding(source, span)
+        if recordings := self._recordings:
+            return self.reader.around_damage(source, lambda source: recordings.embedding(source, span))
         excerpt = self.reader.excerpt(source, span, at=None)
         return self.scorer(excerpt.rows).embedding(excerpt.window)
 
@@ -166,7 +176,7 @@ class Model:
         """Say what happens when, as `segments`.
 
         A model that learnt timelines labels every moment, and its segments overlap where its labels do. Any
-        other scores windows that slide over the recording. Background and unfamiliar footage get no segment.
+        other scores windows that slide over the recording. Background, gaps and unfamiliar footage get none.
         The overall scores are the mean over time. For anticipation, a segment names what comes next, and the
         overall scores are the last cut-off's.
 
@@ -179,19 +189,35 @@ class Model:
                 chooses.
             start_seconds: Where to start within the file.
             stop_seconds: Where to stop.
-            fps: The rate of an input that has no clock, such as a folder of frames or an array.
+            fps: The rate of a folder of frames or an array. For a video, it wins over the header's.
             rows: The file's stored rows by input. A model that learnt timelines reads them instead of it.
         """
-        window, stride, smooth, threshold = self.settle(TimelineOptions(window, stride, smooth, threshold))
+        options = self.settle(TimelineOptions(window, stride, smooth, threshold))
         span = Span(start_seconds, stop_seconds)
+        if self._recordings and rows:
+            return self._timeline(str(path), rows, span, *options)
+        source = self.reader.source(path, fps=fps)
+        return self.reader.around_damage(
+            source, lambda read: self._timeline(source.path, read, span, *options)
+        )
+
+    def _timeline(
+        self,
+        name: str,
+        source: Source | Mapping[str, Rows],
+        span: Span,
+        window: float,
+        stride: float,
+        smooth: float,
+        threshold: float,
+    ) -> Prediction:
         pace = {"window_seconds": round(window, 6), "stride_seconds": round(stride, 6)}
         if self._recordings:
-            read = rows or self.reader.source(path, fps=fps)
-            found = self._recordings.timeline(read, span, smooth=smooth, threshold=threshold)
-            name = read.path if isinstance(read, Source) else str(path)
-            answer = self._answer(name, found.scores, unfamiliar=found.unfamiliar)
+            found = self._recordings.timeline(source, span, smooth=smooth, threshold=threshold)
+            answer = self._answer(name, found.scores, found.unfamiliar, found.gaps)
             return cast(Prediction, {**answer, **found.span._asdict(), **pace, "segments": found.segments})
-        source = self.reader.source(path, fps=fps)
+        assert isinstance(source, Source)
+        gaps = gaps_within(source.gaps, span.start_seconds or 0, span.stop_seconds or math.inf)
         span, scored = self.slide(source, span, window=window, stride=stride)
         assert span.start_seconds is not None and span.stop_seconds is not None
         overall, verdicts = np.zeros(len(self.labels)), set()
@@ -205,7 +231,9 @@ class Model:
         reach = min(smooth, 2 * span.stop_seconds) / stride  # no further than there are windows
         # Anticipation may not borrow from later cut-offs.
         before, after = (round(reach), 0) if self.task.looks_ahead else (round(reach / 2),) * 2
-        smooth_moments = smoothed(moments(), before=before, after=after)
+        gap_starts = [gap.start_seconds for gap in gaps]
+        parts = itertools.groupby(moments(), key=lambda moment: bisect.bisect(gap_starts, moment[0]))
+        smooth_moments = (each for _, part in parts for each in smoothed(part, before=before, after=after))
         stop = span.stop_seconds
         if self.task.labels_are_rivals:
             segments = segments_of(smooth_moments, self.labels, stop_seconds=stop, threshold=threshold)
@@ -220,8 +248,8 @@ class Model:
                 threshold=threshold,
             )
             segments = sorted(ending, key=lambda each: each["start_seconds"])
-        answer = self._answer(source.path, overall, unfamiliar=None if None in verdicts else all(verdicts))
-        return cast(Prediction, {**answer, **span._asdict(), **pace, "segments": segments})
+        answer = self._answer(name, overall, None if None in verdicts else all(verdicts), gaps)
+        return cast(Prediction, {**answer, **span._asdict(), **pace, "segments": outside(gaps, segments)})
 
     def settle(self, options: TimelineOptions) -> tuple[float, float, float, float]:
         """The window, stride, smoothing and threshold, with this model's defaults filled in.
@@ -271,8 +299,14 @@ class Model:
         """
         return Scorer(self.network, self.extractors, self.planner, rows, self.device)
 
-    def _answer(self, path: str, scores: np.ndarray, *, unfamiliar: bool | None = None) -> Prediction:
-        told = {} if unfamiliar is None else {"unfamiliar": unfamiliar}
+    def _answer(self, path: str, scores: np.ndarray, unfamiliar: bool | None, gaps: Gaps) -> Prediction:
+        told: dict[str, object] = {} if unfamiliar is None else {"unfamiliar": unfamiliar}
+        if noted := worth_noting(gaps):
+            times = (
+                (round(max(0.0, gap.start_seconds), 3), round(gap.stop_seconds, 3), gap.cause)
+                for gap in noted
+            )
+            told["gaps"] = [{"start_seconds": a, "stop_seconds": b, "cause": cause} for a, b, cause in times]
         return cast(Prediction, {"path": path} | self.task.answer(self.labels, scores) | told)
 
     @torch.inference_mode()

@@ -12,14 +12,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from actionrec.errors import ActionrecError, BadSource
+from actionrec.errors import ActionrecError, BadSource, Damaged
 from actionrec.extract.base import Capture, NetworkExtractor, extractor_of
 from actionrec.extract.capture import capture, count_steps
 from actionrec.extract.isolation import isolated
 from actionrec.extract.jobs import PIECE_SECONDS
+from actionrec.extract.segments import why_too_short, with_a_step_inside
 from actionrec.extract.sources import Source, find_source, source_from_bytes, why_past_limits, why_unreadable
 from actionrec.fs import files
 from actionrec.inference.windows import Extent, Planner, Window
+from actionrec.media.gaps import Gaps, gaps_within
+from actionrec.media.video.info import VideoInfo
 from actionrec.recipe.inputs import Extraction
 from actionrec.sampling.timing import Span
 from actionrec.sampling.views import why_misshapen
@@ -36,6 +39,8 @@ class Excerpt:
     path: str
     window: Window
     rows: list[Captured]
+    gaps: Gaps = ()
+    """Those within the clip."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Reader:
             source = path if isinstance(path, Source) else find_source(files.absolute(path))
         if reason := why_unreadable(source, extract):
             raise BadSource(reason)
-        source = source.at_rate(fps or self.source_fps)
+        source = self._examined(source).at_rate(fps or (None if source.has_clock else self.source_fps))
         for each in self.shapes:
             if reason := why_past_limits(source, each):
                 raise BadSource(reason)
@@ -68,10 +73,32 @@ class Reader:
 
     def excerpt(self, source: Source, span: Span, *, at: float | None) -> Excerpt:
         check_times(span, at=at)
-        extent = self.extent(source)
-        window = self.planner.single(extent, span, at=at)
-        source = replace(source, probed_seconds=extent.seconds)
-        return Excerpt(source.path, window, list(self.rows(source, [window])))
+        if reason := why_too_short(source, span, specs := self.planner.inputs.values()):
+            raise BadSource(reason)
+
+        def read(source: Source) -> Excerpt:
+            source, its_span = with_a_step_inside(source, span, specs)
+            window = self.planner.single(self.extent(source), its_span, at=at)
+            gaps = gaps_within(
+                source.gaps, window.span.start_seconds or 0, window.span.stop_seconds or math.inf
+            )
+            return Excerpt(source.path, window, list(self.rows(source, [window])), gaps)
+
+        return self.around_damage(source, read)
+
+    def around_damage(self, source: Source, work: Callable[[Source], T]) -> T:
+        """Do `work`. If it meets damage that only decoding shows, find the gaps and do it again."""
+        try:
+            return work(source)
+        except Damaged:
+            if not source.probed or source.probed.is_checked:
+                raise
+        return work(self._examined(source, thorough=True))
+
+    def _examined(self, source: Source, *, thorough: bool = False) -> Source:
+        if not source.has_frames:
+            return source
+        return replace(source, probed=self._decoding(_probed, source, thorough))
 
     def rows(self, source: Source, windows: Iterable[Window]) -> Iterator[Captured]:
         """Just the steps that `windows` sample, each once, in time order."""
@@ -130,7 +157,11 @@ def check_times(span: Span, *, at: float | None = None) -> None:
 def _extent(source: Source, extracts: tuple[tuple[str, Extraction], ...], decoder: str) -> Extent:
     seconds = source.seconds()
     lengths = {name: count_steps(source, each, seconds=seconds, decoder=decoder) for name, each in extracts}
-    return Extent(seconds or min(lengths[name] / each.fps for name, each in extracts), lengths)
+    return Extent(seconds or min(lengths[name] / each.fps for name, each in extracts), lengths, source.gaps)
+
+
+def _probed(source: Source, thorough: bool, decoder: str) -> VideoInfo | None:
+    return source.examined(thorough=thorough).probed
 
 
 def _captured(source: Source, wanted: Mapping[Extraction, list[int]], decoder: str) -> list[Captured]:

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +15,12 @@ from actionrec.errors import BadSource
 from actionrec.extract.sources import Source
 from actionrec.inference.reader import Captured, Reader, check_times
 from actionrec.inference.scoring import Scorer, batched
-from actionrec.inference.segments import Moment, smoothed
+from actionrec.inference.segments import Moment, outside, smoothed
 from actionrec.inference.windows import Extent, Window
+from actionrec.media.gaps import Gaps, describe_gaps, gaps_within, longest_intact
 from actionrec.models.auto.timelines.model import RowSource, TimelineModel, stored
 from actionrec.models.base import Inputs
+from actionrec.sampling.gaps import bridged, gap_steps, gaps_of, steps_in_gaps
 from actionrec.sampling.timing import Span
 from actionrec.store.rows import Rows
 
@@ -34,6 +36,7 @@ class Timeline(NamedTuple):
     """The mean of the steps' scores."""
     unfamiliar: bool
     """Whether all of it is."""
+    gaps: Gaps
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Recordings:
             except BadSource as error:
                 found[span] = error
             else:
-                seconds[span] = _seconds(span) if at is None else (at, at)
+                seconds[span] = _intact(extent, span) if at is None else (at, at)
         if seconds:
             scores, unfamiliar = self.network.means(list(seconds.values()), recording)
             found |= dict(zip(seconds, zip(scores, (unfamiliar > 0.5).tolist(), strict=True), strict=True))
@@ -70,7 +73,9 @@ class Recordings:
         check_times(span)
         extent, recording = self._open(source)
         self.reader.planner.check(extent, span)
-        steps = self.network.steps_within(*_seconds(span), count=self.network.count_steps(extent.lengths))
+        steps = self.network.steps_within(
+            *_intact(extent, span), count=self.network.count_steps(extent.lengths)
+        )
         pieces = itertools.starmap(self.network.describe, self.network.pieces(steps, recording))
         mean, square = sum(torch.stack([each, each**2]).sum(dim=1) for each in pieces) / len(steps)  # type: ignore[misc]
         return torch.cat([mean, (square - mean**2).clamp(min=0).sqrt()]).cpu().numpy()
@@ -89,12 +94,18 @@ class Recordings:
         first, last = _seconds(wider)
         steps = range(min(math.floor(first * rate), count - 1), min(math.ceil(last * rate) + 1, count))
         within = self.network.steps_within(start, stop, count=count)
-        totals = np.zeros(len(self.labels) + 1)
+        totals, is_there = np.zeros(len(self.labels) + 1), np.zeros(len(steps), bool)
+        is_there[max(0, within.start - steps.start) : within.stop - steps.start] = True
+        for absent in steps_in_gaps(extent.gaps, rate):
+            is_there[max(0, absent.start - steps.start) : max(0, absent.stop - steps.start)] = False
+        gaps = gaps_within(extent.gaps, start, stop)
+        if not is_there.any():
+            raise BadSource(f"it has {describe_gaps(gaps or extent.gaps)}")
 
         def runs() -> Iterator[np.ndarray]:
             done = steps.start
             for run in self.network.scores(steps, recording):
-                counted = slice(max(0, within.start - done), max(0, within.stop - done))
+                counted = is_there[done - steps.start :][: len(run.scores)]
                 totals[:] += np.column_stack(run)[counted].sum(axis=0, dtype=np.float64)
                 done += len(run.scores)
                 yield run.scores
@@ -116,27 +127,27 @@ class Recordings:
             each["stop_seconds"] = round(min(each["stop_seconds"], stop), 3)
             if each["start_seconds"] < each["stop_seconds"]:
                 segments.append(each)
-        means = totals / len(within)
-        return Timeline(Span(start, stop), segments, means[:-1], bool(means[-1] == 1))
+        means = totals / is_there.sum()
+        return Timeline(Span(start, stop), outside(gaps, segments), means[:-1], bool(means[-1] == 1), gaps)
 
     def _open(self, source: Source | Mapping[str, Rows]) -> tuple[Extent, RowSource]:
         inputs = self.reader.planner.inputs
         if not isinstance(source, Source):
             lengths = {name: source[name].length for name in inputs}
-            return Extent(max(lengths[name] / inputs[name].extract.fps for name in inputs), lengths), stored(
-                source
-            )
+            seconds = max(lengths[name] / inputs[name].extract.fps for name in inputs)
+            return Extent(seconds, lengths, gaps_of(source[next(iter(inputs))])), stored(source)
         extent = self.reader.extent(source)
         self.reader.planner.check(extent, Span())
-        probed = replace(source, probed_seconds=extent.seconds)
+        absent = {name: gap_steps(extent.gaps, spec.extract) for name, spec in inputs.items()}
 
         def window(rows: Mapping[str, range]) -> Window:
-            start = min(each.start / inputs[name].extract.fps for name, each in rows.items())
-            return Window(Span(start), [{name: np.array(each)[:, None] for name, each in rows.items()}])
+            steps = {name: bridged(each, absent[name]) for name, each in rows.items()}
+            start = min(each[0] / inputs[name].extract.fps for name, each in steps.items())
+            return Window(Span(start), [{name: np.array(each)[:, None] for name, each in steps.items()}])
 
         def read(wanted: Iterable[Mapping[str, range]]) -> Iterator[Inputs]:
             wanted = list(wanted)  # two threads go through it
-            captured = _read_ahead(self.reader.rows(probed, map(window, wanted)))
+            captured = _read_ahead(self.reader.rows(source, map(window, wanted)))
             for batch in self.scorer(captured).loaded(map(window, wanted)):
                 yield {name: rows[0] for name, rows in batch.items()}
 
@@ -147,10 +158,15 @@ def _read_ahead(captured: Iterable[Captured]) -> Iterator[Captured]:
     """Decodes in another thread, while this one runs the networks."""
     batches = batched(captured, CAPTURES_AHEAD // 4)
     with ThreadPoolExecutor(1) as pool:
-        pending = deque(pool.submit(next, batches, []) for _ in range(4))
+        pending: deque[Future[list[Captured]]] = deque(pool.submit(next, batches, []) for _ in range(4))
         while batch := pending.popleft().result():
             pending.append(pool.submit(next, batches, []))
             yield from batch
+
+
+def _intact(extent: Extent, span: Span) -> tuple[float, float]:
+    start, stop = _seconds(span)
+    return longest_intact(extent.gaps, start, min(stop, extent.seconds)) if extent.gaps else (start, stop)
 
 
 def _seconds(span: Span) -> tuple[float, float]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from actionrec.datasets.background import BACKGROUND
 from actionrec.errors import ActionrecError
+from actionrec.media.gaps import Gaps, intact_parts
 from actionrec.media.video.decode import MAX_DURATION_SECONDS
 
 SHORTEST_SECONDS = 0.01
@@ -49,6 +50,19 @@ def smoothed(moments: Iterable[Moment], *, before: int, after: int) -> Iterator[
         if index > before:
             total, count = total - next(leaving)[1], count - 1
         yield seconds, total / count
+
+
+def outside(gaps: Gaps, segments: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What is left of the segments, in order of time, since a gap has no label."""
+    if not gaps:
+        return list(segments)
+    parts = (
+        each | {"start_seconds": round(start, 3), "stop_seconds": round(stop, 3)}
+        for each in segments
+        for start, stop in intact_parts(gaps, each["start_seconds"], each["stop_seconds"])
+        if stop - start > 1e-3  # times are rounded to that
+    )
+    return sorted(parts, key=lambda each: each["start_seconds"])
 
 
 def segments_of(

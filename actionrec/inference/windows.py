@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from actionrec.errors import ActionrecError, BadSource
+from actionrec.media.gaps import Gaps, describe_gaps, gaps_within, intact_parts
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Extraction, Input, Sampling
 from actionrec.sampling.timing import (
@@ -16,6 +17,8 @@ from actionrec.sampling.timing import (
     choose_steps,
     clip_steps,
     count_views,
+    intact_steps,
+    why_missing,
     why_unusable,
     window_steps,
 )
@@ -35,6 +38,7 @@ class Extent(NamedTuple):
     seconds: float
     lengths: dict[str, int]
     """The steps of each input."""
+    gaps: Gaps = ()
 
     def part(self, span: Span) -> tuple[float, float]:
         """The start and stop of as much of `span` as the source has."""
@@ -88,10 +92,10 @@ class Planner:
         """The test views that evaluation scores."""
         self.check(extent, span)
         specs = [(name, spec, extent.lengths[name]) for name, spec in self.inputs.items()]
-        count = max(count_views(span, spec, length=length) for _, spec, length in specs)
+        count = max(count_views(span, spec, length=length, gaps=extent.gaps) for _, spec, length in specs)
         views = [
             {
-                name: choose_steps(span, spec, length=length, rng=None, view=view)
+                name: choose_steps(span, spec, length=length, rng=None, view=view, gaps=extent.gaps)
                 for name, spec, length in specs
             }
             for view in range(count)
@@ -121,20 +125,35 @@ class Planner:
         return window, stride
 
     def sliding(self, extent: Extent, span: Span, *, window: float, stride: float) -> Iterator[Window]:
-        """The windows of a timeline over `span`, which has both its ends."""
+        """The windows of a timeline over `span`, which has both its ends. None reaches across a long gap."""
         start, stop = span
         assert start is not None and stop is not None
+        long = [gap for gap in extent.gaps if gap.stop_seconds - gap.start_seconds > window / OVERLAP]
+        is_empty = True
+        for part in intact_parts(long, start, stop) if long else [(start, stop)]:
+            for each in self._slide(extent, *part, window=window, stride=stride):
+                is_empty = False
+                yield each
+        if is_empty and extent.gaps:
+            raise BadSource(f"it has {describe_gaps(gaps_within(extent.gaps, start, stop) or extent.gaps)}")
+
+    def _slide(
+        self, extent: Extent, start: float, stop: float, *, window: float, stride: float
+    ) -> Iterator[Window]:
         # The last window is moved back to end with the span, because a shorter one would play slower.
         last = max(start, min(stop - window, self._last_step_seconds(extent)))
         lattices = {name: _lattice(Span(start, start + window), spec) for name, spec in self.inputs.items()}
         previous = None
         for index in range(math.ceil((last - start) / stride - 1e-6) + 1):
             first = min(start + index * stride, last)
-            each = self.clip(extent, Span(first, min(first + window, stop)))
+            if self._is_missing(extent, span := Span(first, min(first + window, stop))):
+                continue
+            each = self.clip(extent, span)
             for view in each.views if self.stepwise and last > start else ():
                 for name, spec in self.inputs.items():
                     inside = clip_steps(each.span, spec, length=extent.lengths[name])
-                    view[name] = _snapped(view[name], inside, *lattices[name])
+                    if intact_steps(span, spec, length=extent.lengths[name], gaps=extent.gaps) == [inside]:
+                        view[name] = _snapped(view[name], inside, *lattices[name])
             # A window speaks for the moments that are nearer to its middle than to any other's.
             yield each._replace(since_seconds=start if previous is None else (previous + first + window) / 2)
             previous = first
@@ -143,8 +162,14 @@ class Planner:
         """Refuse a clip or a moment that the source does not have."""
         _check_within(extent, at)
         for name, spec in self.inputs.items():
-            if reason := why_unusable(span, spec, length=extent.lengths[name]):
+            if reason := why_unusable(span, spec, length=extent.lengths[name], gaps=extent.gaps):
                 raise BadSource(reason)
+
+    def _is_missing(self, extent: Extent, span: Span) -> bool:
+        lengths, gaps = extent.lengths, extent.gaps
+        return any(
+            why_missing(span, spec, length=lengths[name], gaps=gaps) for name, spec in self.inputs.items()
+        )
 
     def _last_step_seconds(self, extent: Extent) -> float:
         # The fraction keeps rounding from landing on the step before.
@@ -162,19 +187,22 @@ class HistoryPlanner(Planner):
         _check_within(extent, at)
         if at is None and span.start_seconds is not None:
             self.check(extent, span)
-            return self._history(span.start_seconds, extent.lengths)
+            return self._history(span.start_seconds, extent)
         if at is None:
             at = min(span.stop_seconds or math.inf, self._last_step_seconds(extent))
         return self.cut_off(extent, at)
 
     def cut_off(self, extent: Extent, seconds: float) -> Window:
         """A history whose steps after `seconds` repeat the last before it, so no later one is extracted."""
+        return self._history(*self._until(extent, seconds))._replace(since_seconds=seconds)
+
+    def _until(self, extent: Extent, seconds: float) -> tuple[float, Extent]:
+        """When the action after a cut-off begins, and as much of the source as may be seen."""
         lengths = {
             name: min(extent.lengths[name], math.floor(seconds * spec.extract.fps + 1e-6) + 1)
             for name, spec in self.inputs.items()
         }
-        action_seconds = seconds + self.ahead * self.sample.step_seconds
-        return self._history(action_seconds, lengths)._replace(since_seconds=seconds)
+        return seconds + self.ahead * self.sample.step_seconds, extent._replace(lengths=lengths)
 
     def pace(self, window: float | None, stride: float | None) -> tuple[float, float]:
         if window is not None:
@@ -183,16 +211,20 @@ class HistoryPlanner(Planner):
             )
         return self.sample.steps * self.sample.step_seconds, stride or self.sample.step_seconds
 
-    def sliding(self, extent: Extent, span: Span, *, window: float, stride: float) -> Iterator[Window]:
-        start, stop = span
-        assert start is not None and stop is not None
+    def _slide(
+        self, extent: Extent, start: float, stop: float, *, window: float, stride: float
+    ) -> Iterator[Window]:
         for index in range(math.ceil((stop - start) / stride - 1e-6)):
-            yield self.cut_off(extent, start + index * stride)
+            action_seconds, seen = self._until(extent, start + index * stride)
+            if not self._is_missing(seen, Span(action_seconds)):
+                yield self.cut_off(extent, start + index * stride)
 
-    def _history(self, action_seconds: float, lengths: Mapping[str, int]) -> Window:
-        steps, sample = {}, self.sample
+    def _history(self, action_seconds: float, extent: Extent) -> Window:
+        steps, sample, span, gaps = {}, self.sample, Span(action_seconds), extent.gaps
         for name, spec in self.inputs.items():
-            steps[name] = choose_steps(Span(action_seconds), spec, length=lengths[name], rng=None)
+            if reason := why_missing(span, spec, length=extent.lengths[name], gaps=gaps):
+                raise BadSource(reason)
+            steps[name] = choose_steps(span, spec, length=extent.lengths[name], rng=None, gaps=gaps)
             if not steps[name].size or steps[name].min() < spec.extract.first_step:
                 raise BadSource(NO_HISTORY)
         return Window(Span(action_seconds - sample.steps * sample.step_seconds, action_seconds), [steps])
@@ -201,6 +233,8 @@ class HistoryPlanner(Planner):
 def _check_within(extent: Extent, at: float | None) -> None:
     if at is not None and at > extent.seconds + 1e-6:
         raise BadSource(f"it ends at {extent.seconds:g} s, before the {at:g} s asked for")
+    if at is not None and (gaps := gaps_within(extent.gaps, at, at)):
+        raise BadSource(f"it has {describe_gaps(gaps)}")
 
 
 def _lattice(span: Span, spec: Input) -> tuple[int, int]:

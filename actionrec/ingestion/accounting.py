@@ -39,7 +39,10 @@ def summarise(
 
 def note_overruns(requests: Iterable[ClipRequest]) -> None:
     """Times in milliseconds or frames would otherwise pass for seconds."""
-    late = [r for r in requests if r.seconds and (r.clip.stop_seconds or 0) > r.seconds + OVERRUN_SECONDS]
+    ends = (
+        (r, max([r.seconds, *(gap.stop_seconds for gap in r.source.gaps)])) for r in requests if r.seconds
+    )
+    late = [request for request, end in ends if (request.span.stop_seconds or 0) > end + OVERRUN_SECONDS]
     if late:
         clip, seconds = late[0].clip, late[0].seconds
         say(

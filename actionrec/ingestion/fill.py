@@ -15,6 +15,7 @@ from actionrec.extract.sources import Source, find_sources, why_unreadable
 from actionrec.fs import files
 from actionrec.ingestion.accounting import account, note_overruns, summarise
 from actionrec.ingestion.planning import ClipRequest, InputTables
+from actionrec.media.gaps import note_gaps
 from actionrec.recipe import Recipe
 from actionrec.resolution import choose_inputs, ready_to_train, resolve
 from actionrec.results import IngestResult
@@ -47,7 +48,7 @@ def describe_ingest(summary: Mapping[str, Any]) -> str:
 
 
 def read_data(data: Location, recipe: Recipe) -> Dataset:
-    dataset = read_dataset(files.absolute(data), recipe.data)
+    dataset = read_dataset(files.absolute(data), recipe.data_to_read)
     for note in dataset.notes:
         say(note)
     return replace(dataset, notes=[])
@@ -60,10 +61,12 @@ def fill_store(
     *,
     for_training: bool = False,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
+    unclocked_fps: float | None = None,
 ) -> Ingested:
     """Resolve the recipe, and store what it needs of `dataset`. `for_training` tries the model first.
 
     `shapes` is given for a trained model, whose recipe stays as it is: what it needs of each input's arrays.
+    `unclocked_fps` is the rate of the inputs that have no clock and for which DATA gives none.
     """
     paths = list(dict.fromkeys(clip.path for clip in dataset.clips))
     sources, rejected = find_sources(paths)
@@ -86,18 +89,30 @@ def fill_store(
                 p: why for p, each in sources.items() if (why := why_unreadable(each, table.settings))
             }
         known = _examine(engine, workspace, [each for path, each in sources.items() if path not in rejected])
-        rejected |= {path: facts.reason for path, facts in known.items() if facts.reason}
-        rejected = inputs.past_limits(dataset.clips, sources) | rejected
-        clips = (clip for clip in dataset.clips if clip.path not in rejected)
-        requests = [ClipRequest.of(clip, sources[clip.path], known[clip.path]) for clip in clips]
+        clips = dataset.clips
+        if unclocked_fps:
+            unclocked = {path for path, source in sources.items() if not source.has_clock}
+            clips = [replace(c, fps=c.fps or unclocked_fps) if c.path in unclocked else c for c in clips]
         inputs.read(inputs.tables.values())
-        pieces = inputs.plan(requests)
-        _extract(engine, workspace, pieces)
-    inputs.read(table for piece in pieces for table in piece.wanted)
+        extracted: set[str] = set()
+        while True:
+            rejected |= {path: facts.reason for path, facts in known.items() if facts.reason}
+            rejected |= inputs.past_limits((c for c in clips if c.path not in rejected), sources, known)
+            specs, kept = inputs.specs.values(), (clip for clip in clips if clip.path not in rejected)
+            requests = [ClipRequest.of(clip, sources[clip.path], known[clip.path], specs) for clip in kept]
+            pieces = inputs.plan(requests)
+            _extract(engine, workspace, pieces)
+            inputs.read(table for piece in pieces for table in piece.wanted)
+            extracted |= {piece.source.path for piece in pieces}
+            if not (damaged := [sources[path] for path in sorted(inputs.damaged(requests))]):
+                break
+            known |= _examine_anew(engine, workspace, damaged, thorough=True)  # which finds their gaps
 
     usable, footage, dropped = inputs.gather(requests, shapes)
-    summary = summarise(paths, rejected, usable, dropped, extracted={piece.source.path for piece in pieces})
+    summary = summarise(paths, rejected, usable, dropped, extracted=extracted)
     good = {clip.path for clip in usable}
+    whole = (each for each in requests if each.clip.path in good and not each.source.skipped_seconds)
+    note_gaps({each.clip.path: each.source.gaps for each in whole})
     note_overruns(each for each in requests if each.clip.path in good)
     account(summary, budget=recipe.data.max_rejected)
     return Ingested(recipe, replace(dataset, clips=usable), footage, known, dropped, summary)
@@ -111,17 +126,25 @@ def _one_from_each_root(sources: Iterable[Source]) -> list[str]:
 
 def _examine(engine: Engine, workspace: Workspace, sources: list[Source]) -> dict[str, FileFacts]:
     """Each file's hash and duration. Only new and changed files are opened."""
-    remembered = {
-        at: each for at, each in file_index.recall(workspace.store).items() if each.mark is not None
+    remembered = file_index.recall(workspace.store)
+    known = {
+        source.path: facts
+        for source in sources
+        if (facts := remembered.get((source.path, source.stamp))) and facts.mark is not None
+        if facts.probed or facts.reason or not source.has_frames
     }
-    known = {s.path: remembered[s.path, s.stamp] for s in sources if (s.path, s.stamp) in remembered}
-    new = [source for source in sources if source.path not in known]
+    return known | _examine_anew(engine, workspace, [each for each in sources if each.path not in known])
+
+
+def _examine_anew(
+    engine: Engine, workspace: Workspace, sources: list[Source], *, thorough: bool = False
+) -> dict[str, FileFacts]:
+    timeout_seconds, bytes_per_second = engine.settings.timeout_seconds, 3e7 if thorough else 5e8
     work = functools.partial(
-        jobs.examine, store=workspace.store, timeout_seconds=engine.settings.timeout_seconds
+        jobs.examine, store=workspace.store, timeout_seconds=timeout_seconds, thorough=thorough
     )
-    for found in engine.run("Examining", work, new, [0.003 + source.size / 5e8 for source in new]):
-        known |= found
-    return known
+    found = engine.run("Examining", work, sources, [0.003 + each.size / bytes_per_second for each in sources])
+    return {path: facts for some in found for path, facts in some.items()}
 
 
 def _extract(engine: Engine, workspace: Workspace, pieces: list[jobs.Piece]) -> None:

@@ -3,13 +3,13 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from actionrec.datasets import Clip
 from actionrec.extract.base import extractor_of
 from actionrec.extract.jobs import PIECE_SECONDS, Piece
+from actionrec.extract.segments import why_too_short, with_a_step_inside
 from actionrec.extract.sources import Source, why_past_limits
 from actionrec.recipe import Recipe
 from actionrec.recipe.inputs import Input
@@ -31,18 +31,24 @@ class ClipRequest(NamedTuple):
     seconds: float | None
     """The source's duration."""
 
-    @classmethod
-    def of(cls, clip: Clip, source: Source, facts: FileFacts) -> "ClipRequest":
-        source = replace(source.at_rate(clip.fps), probed_seconds=facts.seconds)
-        key = "@".join(str(part) for part in (facts.content, source.fps, facts.mark) if part)
-        return cls(clip, source, key, source.seconds())
+    span: Span
+    """The clip's, on the clock of `source`."""
+    refusal: str | None
+    """Why its times cannot be meant."""
 
-    @property
-    def span(self) -> Span:
-        return Span(self.clip.start_seconds, self.clip.stop_seconds)
+    @classmethod
+    def of(cls, clip: Clip, source: Source, facts: FileFacts, specs: Collection[Input]) -> "ClipRequest":
+        source, span = source.knowing(facts).at_rate(clip.fps), Span(clip.start_seconds, clip.stop_seconds)
+        refusal = why_too_short(source, span, specs) if clip.point_seconds is None else None
+        source, span = with_a_step_inside(source, span, specs)
+        skipped = source.skipped_seconds and f"from {source.skipped_seconds!r}"
+        key = "@".join(str(part) for part in (facts.content, source.fps, facts.mark, skipped) if part)
+        return cls(clip, source, key, source.seconds(), span, refusal)
 
     def needed_steps(self, spec: Input) -> list[range]:
-        return needed_steps(self.span, spec, seconds=self.seconds)
+        return (
+            [] if self.refusal else needed_steps(self.span, spec, seconds=self.seconds, gaps=self.source.gaps)
+        )
 
 
 class InputTables:
@@ -56,14 +62,16 @@ class InputTables:
     def read(self, tables: Iterable[Table]) -> None:
         self.indexes |= {table: table.read_index() for table in set(tables)}
 
-    def past_limits(self, clips: Iterable[Clip], sources: Mapping[str, Source]) -> dict[str, str]:
+    def past_limits(
+        self, clips: Iterable[Clip], sources: Mapping[str, Source], known: Mapping[str, FileFacts]
+    ) -> dict[str, str]:
         """The reason for each file that is too slow, fast or long at the rate that DATA gives it."""
-        rates = {(clip.path, clip.fps) for clip in clips if clip.fps and clip.path in sources}
+        rates = dict.fromkeys((clip.path, clip.fps) for clip in clips)
         return {
             path: reason
-            for path, fps in sorted(rates)
+            for path, fps in rates
             for table in self.tables.values()
-            if (reason := why_past_limits(sources[path].at_rate(fps), table.settings))
+            if (reason := why_past_limits(sources[path].knowing(known[path]).at_rate(fps), table.settings))
         }
 
     def plan(self, requests: list[ClipRequest]) -> list[Piece]:
@@ -77,6 +85,17 @@ class InputTables:
             if missing:
                 pieces += cut_pieces(same[0].source, key, missing, same[0].seconds)
         return pieces
+
+    def damaged(self, requests: list[ClipRequest]) -> set[str]:
+        """The files in which decoding met damage that no probe had seen, by the reason that is stored."""
+        return {
+            request.clip.path
+            for index in self.indexes.values()
+            for request in requests
+            if index.rejected.get(request.key, "").lower().endswith("export it again.")
+            and request.source.probed
+            and not request.source.probed.is_checked
+        }
 
     def _missing(self, table: Table, key: str, requests: list[ClipRequest]) -> list[range]:
         index = self.indexes[table]
@@ -92,11 +111,12 @@ class InputTables:
     ) -> tuple[list[Clip], list[Footage], list[tuple[Clip, str]]]:
         """The usable clips, their rows, and the reason for each of the others."""
         rows: dict[str, dict[str, StoredRows]] = {request.key: {} for request in requests}
-        reasons: list[str | None] = [None] * len(requests)
+        reasons: list[str | None] = [request.refusal for request in requests]
+        gaps = {request.key: request.source.gaps for request in requests}
         for name, table in self.tables.items():
             index, spec = self.indexes[table], self.specs[name]
             for key, its_rows in rows.items():
-                its_rows[name] = StoredRows(table, index.runs.get(key, ()), source=key)
+                its_rows[name] = StoredRows(table, index.runs.get(key, ()), source=key, gaps=gaps[key])
             found = [rows[request.key][name] for request in requests]
             short = [
                 _settle_length(each, request, spec) for each, request in zip(found, requests, strict=True)
@@ -106,7 +126,7 @@ class InputTables:
                 reason
                 or index.rejected.get(request.key)
                 or is_short
-                or why_unusable(request.span, spec, length=each.length)
+                or why_unusable(request.span, spec, length=each.length, gaps=each.gaps)
                 or (why_misshapen(each.shape, shapes[name] if shapes else commonest) if each.shape else None)
                 for reason, request, each, is_short in zip(reasons, requests, found, short, strict=True)
             ]

@@ -31,6 +31,7 @@ SCHEMA = pa.schema(
         ("segments", pa.list_(_SEGMENT)),
         ("reason", pa.string()),
         ("unfamiliar", pa.bool_()),
+        ("gaps", pa.list_(pa.struct([*_TIMES, ("cause", pa.string())]))),
     ]
 )
 _CSV_COLUMNS = ("path", *_SEGMENT.names, "reason")

@@ -39,7 +39,7 @@ def scoring_recipe(card: Card, data: Location, overrides: Overrides = ()) -> Rec
                 f"{key} is fixed in a trained model. Here you can set {', '.join(_CHANGEABLE)}."
             )
     fresh: dict[str, Any] = {"train.workers": 1, "train.device": "auto", "ingest": {}}
-    fresh |= {"data.root": None, "data.annotation_fps": None}
+    fresh |= {"data.root": None, "data.annotation_fps": None, "data.poses": None}
     if card.recipe.data.format in LABEL_FORMATS or files.stat(files.absolute(data)):
         fresh |= {"data.format": "auto", "data.split": None, "data.scenario": None}  # those are for folders
     return load_recipe(load_recipe(card.recipe, fresh), changes)
@@ -69,9 +69,10 @@ def ingest_for(workspace: Workspace, bundle: Path, recipe: Recipe, dataset: Data
     check_workers(workspace, recipe.train)
     for name in extractor_files(recipe):
         keep_weights((bundle / EXTRACTORS / name).read_bytes(), folder=workspace.extractors)
-    clips = [clip if clip.fps else replace(clip, fps=card.source_fps) for clip in dataset.clips]
     shapes = {name: spec.shape[1:] for name, spec in card.task.inputs.items()}
-    ingested = fill_store(workspace, replace(dataset, clips=clips, labels=card.labels), recipe, shapes=shapes)
+    ingested = fill_store(
+        workspace, replace(dataset, labels=card.labels), recipe, shapes=shapes, unclocked_fps=card.source_fps
+    )
     check_classes_survive(dataset, ingested)
     return ingested
 

@@ -2,9 +2,10 @@
 
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from actionrec.console import progress_bar, say
 from actionrec.datasets import Clip, annotated_ranges, has_recordings
@@ -63,14 +64,15 @@ def timelines_of(
             clip = dataset.clips[first]
             truth = list(map(_segment, annotations[path]))
             try:
-                answer = model.timeline(path, fps=clip.fps, rows=rows)
+                answer: Mapping[str, Any] = model.timeline(path, fps=clip.fps, rows=rows)
                 predicted, end = [Segment(**each) for each in answer["segments"]], answer["stop_seconds"]
+                gaps = [(gap["start_seconds"], gap["stop_seconds"]) for gap in answer.get("gaps", ())]
             except BadSource as error:
                 say(f"{path} has no timeline, so its segments count as missed: {error}")
                 times = (time for each in truth for time in each[:2] if math.isfinite(time))
-                predicted, end = [], max(times)
+                predicted, end, gaps = [], max(times), []
             others = without([(0.0, math.inf)], annotated_ranges(dataset, path, clip.split))
-            stretches = annotated_time(truth, unannotated=[*others, (end, math.inf)])
+            stretches = annotated_time(truth, unannotated=[*others, *gaps, (end, math.inf)])
             recordings.append(Recording(path, truth, predicted, stretches))
             advance(1)
     return tuple(recordings)

@@ -8,6 +8,7 @@ import numpy as np
 
 from actionrec.fs.formats import fingerprint
 from actionrec.recipe.inputs import Input
+from actionrec.sampling.gaps import gaps_of
 from actionrec.sampling.images import PictureView, picture_view
 from actionrec.sampling.skeletons import skeleton_view
 from actionrec.sampling.timing import Span, choose_steps, count_views
@@ -35,7 +36,10 @@ class Footage:
         return int(fingerprint([rows.source, *self.span]), 16)
 
     def count_views(self, inputs: Mapping[str, Input]) -> int:
-        return max(count_views(self.span, inputs[name], length=self.rows[name].length) for name in inputs)
+        each = ((spec, self.rows[name]) for name, spec in inputs.items())
+        return max(
+            count_views(self.span, spec, length=rows.length, gaps=gaps_of(rows)) for spec, rows in each
+        )
 
     def view(
         self, inputs: Mapping[str, Input], *, seed: Sequence[int] | None = None, number: int = 0
@@ -49,8 +53,8 @@ class Footage:
 
     def steps(self, name: str, spec: Input, *, seed: Sequence[int] | None, number: int) -> np.ndarray:
         """The (T, stack) steps that `view` loads of one input."""
-        rng = _generator(seed, _TIMING)
-        return choose_steps(self.span, spec, length=self.rows[name].length, rng=rng, view=number)
+        rng, rows = _generator(seed, _TIMING), self.rows[name]
+        return choose_steps(self.span, spec, length=rows.length, rng=rng, view=number, gaps=gaps_of(rows))
 
 
 def _generator(seed: Sequence[int] | None, purpose: int) -> np.random.Generator | None:

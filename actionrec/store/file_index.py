@@ -1,7 +1,7 @@
 """What is known about each input file, so that an unchanged one is never opened again."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from actionrec.fs import files
@@ -20,6 +20,8 @@ class FileFacts(NamedTuple):
     """Why the file is unusable, if it is."""
     mark: str | None = None
     """As `Source.mark`. None in the records of 0.1.0, whose files are therefore examined again."""
+    probed: Sequence[Any] | None = None
+    """As `Source.probed`."""
 
 
 def remember(store: str, known: Mapping[str, FileFacts]) -> None:

@@ -60,9 +60,11 @@ class FirstRows:
 
 
 class StoredRows:
-    def __init__(self, table: Table, runs: Iterable[StepRun], *, source: str | None = None) -> None:
-        """`source` is what the table knows these rows by."""
-        self.table, self.source = table, source
+    def __init__(
+        self, table: Table, runs: Iterable[StepRun], *, source: str | None = None, gaps: Sequence[Any] = ()
+    ) -> None:
+        """`source` is what the table knows these rows by. It has none in the source's `gaps`."""
+        self.table, self.source, self.gaps = table, source, gaps
         self.length = END
         self.runs: list[StepRun] = []
         for run in runs:

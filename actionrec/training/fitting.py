@@ -11,6 +11,7 @@ from actionrec.datasets.clips import Clip
 from actionrec.models.base import Inputs
 from actionrec.models.fitted import AnnotatedStretch, Findings, FittedModel, Fitting
 from actionrec.recipe import Recipe
+from actionrec.sampling.gaps import BridgedRows, gap_steps, gaps_of
 from actionrec.sampling.timing import clip_steps
 from actionrec.store.rows import Rows
 from actionrec.tasks import task_of
@@ -47,7 +48,9 @@ class StoredItems:
         return self.loader.load_each(in_batches(draws, size), processes=self.hardware.loader_processes)
 
     def rows(self, index: int, name: str) -> Rows:
-        return self.samples.footage[index].rows[name]
+        rows = self.samples.footage[index].rows[name]
+        absent = gap_steps(gaps_of(rows), self.recipe.inputs[name].extract)
+        return BridgedRows(rows, absent) if absent else rows
 
     def steps(self, index: int, name: str) -> range:
         span = self.samples.footage[index].span

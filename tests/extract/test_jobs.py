@@ -19,7 +19,7 @@ def source(tmp_path_factory):
 
 
 def test_a_stalled_disk_is_not_a_hung_decoder(source):
-    assert isolated(count_frames_on_a_slow_disk, source, 1.2, timeout_seconds=1) == (COUNT, 1)
+    assert isolated(count_frames_on_a_slow_disk, source.examined(), 1.2, timeout_seconds=1) == (COUNT, 1)
 
 
 @pytest.mark.parametrize("failing", ["first", "last"])

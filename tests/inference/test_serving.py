@@ -98,7 +98,7 @@ def test_a_bad_request_gets_a_4xx_with_the_cause(post, video):
     for row, cause in [
         ({"video": encoded(b"some text")}, "not a video"),
         ({"video": ""}, "empty"),
-        ({"video": encoded(data[:-100])}, "truncated"),
+        ({"video": encoded(data[: len(data) // 2])}, "truncated"),
         ({"video": encoded(data), "at_seconds": -1}, "0 seconds or more"),
         ({"video": encoded(data), "at_seconds": 1, "timeline": True}, "Choose one"),
         ({"video": encoded(data), "fps": "fast"}, "fps"),

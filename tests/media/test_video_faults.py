@@ -1,4 +1,4 @@
-"""Bad files are refused with the cause, healthy ones are not, and read faults stay read faults."""
+"""Bad files are refused with the cause, cut ones keep what is intact, and read faults stay read faults."""
 
 import io
 import re
@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actionrec.errors import BadSource
-from actionrec.media.video.decode import decode_video, probe_video
+from actionrec.media.video.decode import decode_video
+from actionrec.media.video.probe import probe_video
 from tests.support.videos import COUNT, numbered_frame, numbered_video, read_number, write_video
 
 CONTAINERS = {
@@ -75,29 +76,33 @@ def test_audio_only(tmp_path, read, name, codec):
 
 @both_ways
 @pytest.mark.parametrize("name", CONTAINERS)
-@pytest.mark.parametrize("packet", [0, 20, -1])
-def test_cut_inside_a_frame(files, read, name, packet):
-    start, stop = packet_spans(files[name])[packet]
-    with pytest.raises(BadSource, match="truncated"):
+def test_cut_inside_the_first_frame(files, read, name):
+    start, stop = packet_spans(files[name])[0]
+    with pytest.raises(BadSource, match=r"truncated|damaged"):
         read(io.BytesIO(files[name][: (start + stop) // 2]))
 
 
-@both_ways
+def assert_cut_short(data, *, least, promised=None):
+    info = probe_video(io.BytesIO(data))
+    (gap,), numbers = info.gaps, decode_all(io.BytesIO(data), info=info)
+    assert numbers == list(range(len(numbers))) and len(numbers) >= least
+    assert (gap.cause, gap.start_seconds) == ("the file is truncated", pytest.approx(len(numbers) / 25))
+    assert not info.is_checked, "its packets tell where it ends, with no need to decode it"
+    assert promised is None or gap.stop_seconds == pytest.approx(promised)
+
+
+@pytest.mark.parametrize("name", [name for name in CONTAINERS if name != "plain.mp4"])
+@pytest.mark.parametrize("packet", [20, 39])
+def test_cut_inside_a_frame(files, name, packet):
+    start, stop = packet_spans(files[name])[packet]
+    assert_cut_short(files[name][: (start + stop) // 2], least=packet - 3)
+
+
 @pytest.mark.parametrize("name", ["faststart.mp4", "a.avi", "a.mkv"])
-def test_cut_between_frames(files, read, name):
+def test_cut_between_frames(files, name):
     _, stop = packet_spans(files[name])[23]
-    with pytest.raises(BadSource, match="truncated"):
-        read(io.BytesIO(files[name][: stop + 4 * name.endswith("mkv")]))  # past a block's own header
-
-
-@pytest.mark.parametrize("name", CONTAINERS)
-@pytest.mark.parametrize("start_seconds", [0, 0.5])
-def test_a_hole_that_swallows_frames(files, name, start_seconds):
-    spans, data = packet_spans(files[name]), bytearray(files[name])
-    start, stop = spans[22][0] - 8, spans[27][0] - 8
-    data[start:stop] = bytes(stop - start)
-    with pytest.raises(BadSource, match="damaged"):
-        decode_all(io.BytesIO(data), start_seconds=start_seconds)
+    data = files[name][: stop + 4 * name.endswith("mkv")]  # past a block's own header
+    assert_cut_short(data, least=21, promised=COUNT / 25)
 
 
 @pytest.mark.parametrize(
@@ -137,11 +142,11 @@ def test_any_damage_gives_ordered_frames_or_bad_source(files, name, place, junk)
     at = int(place * len(data))
     data[at : at + len(junk)] = junk
     try:
-        assert probe_video(io.BytesIO(data)).duration_seconds > 0
-        seconds = [frame.seconds for frame in decode_video(io.BytesIO(data))]
+        info = probe_video(io.BytesIO(data), thorough=True)
+        seconds = [frame.seconds for frame in decode_video(io.BytesIO(data), info=info)]
     except BadSource:
         return
-    assert seconds[0] == 0
+    assert 0 <= seconds[0] < info.duration_seconds
     assert seconds == sorted(set(seconds))
 
 
@@ -265,10 +270,8 @@ def test_frames_that_share_a_time_still_increase(tmp_path):
     assert seconds[1] < seconds[2]
 
 
-@both_ways
-def test_a_cut_in_a_fragments_sound(files, read):
+def test_a_cut_in_a_fragments_sound(files):
     data = bytearray(files["fragmented.mp4"])
     data, at = data[: data.rindex(b"mfra") - 4], data.rindex(b"mdat") - 4
     struct.pack_into(">I", data, at, len(data) - at + 100)  # every picture is there, but not all that follows
-    with pytest.raises(BadSource, match="ends inside a fragment"):
-        read(io.BytesIO(data))
+    assert_cut_short(data, least=COUNT - 3)

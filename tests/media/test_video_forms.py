@@ -14,7 +14,8 @@ import simplejpeg
 from av.stream import Disposition
 
 from actionrec.errors import ActionrecError, BadSource
-from actionrec.media.video.decode import VIDEO_SUFFIXES, decode_video, probe_video
+from actionrec.media.video.decode import VIDEO_SUFFIXES, decode_video
+from actionrec.media.video.probe import probe_video
 from tests.support.videos import (
     COLOURS,
     FORMS,
@@ -224,8 +225,12 @@ def test_a_path_is_only_a_path(form, tmp_path, monkeypatch, name, decoder):
 
 def test_a_recording_that_begins_between_key_frames(form):
     video = form("mpeg_ts")
-    tail = video.path.read_bytes()[Stored(video.path).packets[5].pos :]
-    assert_shows(NumberedVideo(None, video.seconds[:-12], video.numbers[12:], SIZE), io.BytesIO(tail))
+    first = Stored(video.path).packets[5]
+    tail = video.path.read_bytes()[first.pos :]
+    with av.open(io.BytesIO(tail)) as container:  # its clock starts with pictures that cannot be decoded
+        zero = container.start_time / av.time_base - Stored(video.path).first.time
+    late = [seconds - zero for seconds in video.seconds[12:]]
+    assert_shows(NumberedVideo(None, late, video.numbers[12:], SIZE), io.BytesIO(tail))
 
 
 def test_b_frames_muxed_without_display_times(form, tmp_path):
@@ -317,5 +322,5 @@ def test_real_data_sets(real_data, folder, every):
 
 
 def test_a_clip_that_ucf101_publishes_cut_short(real_data):
-    with pytest.raises(BadSource, match="truncated"):
-        probe_video(str(real_data / "ucf6/videos/Basketball/v_Basketball_g16_c02.avi"))
+    (gap,) = probe_video(str(real_data / "ucf6/videos/Basketball/v_Basketball_g16_c02.avi")).gaps
+    assert (gap.cause, gap[:2]) == ("the file is truncated", pytest.approx((14.8, 17.3), abs=0.05))

@@ -15,8 +15,14 @@ import actionrec
 from actionrec.errors import BadSource
 from actionrec.media.video.decode import decode_video
 from actionrec.media.video.frame import Display, Frame, fit_short_side
-from actionrec.media.video.images import decode_images, frame_order
+from actionrec.media.video.images import Images, frame_order, image_file
 from tests.support.videos import SIZE, numbered_frame, numbered_video, read_cells, read_number, write_video
+
+
+def decode_images(readers, *, fps, start_seconds=0.0):
+    pictures = [image_file(read, f"Frame {n}") for n, read in enumerate(readers, start=1)]
+    series = Images(pictures, range(len(pictures)))
+    return series.frames(series.probe(), fps=fps, start_seconds=start_seconds)
 
 
 def frame_of(picture):

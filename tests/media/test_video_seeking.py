@@ -6,7 +6,8 @@ import av
 import numpy as np
 import pytest
 
-from actionrec.media.video.decode import decode_video, probe_video
+from actionrec.media.video.decode import decode_video
+from actionrec.media.video.probe import probe_video
 from tests.support.videos import FORMS, numbered_frame, numbered_video, read_number, write_video
 
 
@@ -17,17 +18,17 @@ def shown(source, **options):
 @pytest.mark.parametrize("form", ["mpeg_ts", "clock_reset", "resolution_change"])
 def test_knowing_the_duration_changes_no_frame(form, tmp_path):
     path = str(FORMS[form](tmp_path).path)
-    whole, seconds = shown(path), probe_video(path).duration_seconds
+    whole, info = shown(path), probe_video(path)
     for start in range(1, len(whole), 3):
-        assert shown(path, start_seconds=whole[start][0], probed_seconds=seconds) == whole[start:]
+        assert shown(path, start_seconds=whole[start][0], info=info) == whole[start:]
 
 
 @pytest.mark.parametrize("first_seconds", [0, 2**33 / 90_000 - 30], ids=["plain", "clock wraps"])
 def test_a_long_transport_stream(first_seconds, tmp_path):
     path = str(numbered_video(tmp_path, "a.ts", count=300, times=first_seconds + np.arange(300) / 5).path)
-    whole, seconds = shown(path), probe_video(path).duration_seconds
+    whole, info = shown(path), probe_video(path)
     for start in (40, 149, 151, 290):
-        assert shown(path, start_seconds=whole[start][0], probed_seconds=seconds) == whole[start:]
+        assert shown(path, start_seconds=whole[start][0], info=info) == whole[start:]
 
 
 def test_the_end_of_a_transport_stream_is_reached_without_reading_it_all(tmp_path, monkeypatch):
@@ -41,8 +42,8 @@ def test_the_end_of_a_transport_stream_is_reached_without_reading_it_all(tmp_pat
     monkeypatch.setattr("actionrec.media.video.byte_source._BLOCK_BYTES", 50_000)
     noise = np.random.default_rng(0).integers(256, size=(2000, 48, 48, 3), dtype=np.uint8)
     data = write_video(tmp_path / "a.ts", noise, options={"crf": "0"}).read_bytes()
-    file, seconds = Counting(data), probe_video(io.BytesIO(data)).duration_seconds
-    assert len(list(decode_video(file, start_seconds=79, probed_seconds=seconds))) == 25
+    file, info = Counting(data), probe_video(io.BytesIO(data))
+    assert len(list(decode_video(file, start_seconds=79, info=info))) == 25
     assert file.count < len(data) / 2
 
 

@@ -216,3 +216,32 @@ FORMS = {
     "odd_size": _form("odd_size.webm", codec="libvpx-vp9", size=(65, 97)),
     "no_duration": _form("no_duration.webm", codec="libvpx-vp9", muxer_options={"live": "1"}),
 }
+
+
+def write_timed(path, places, *, fps, numbers=None, codec="libx264"):
+    """Numbered frames at these places, counted in frames, beside sound that runs from 0 to the end."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sound_codec = {".webm": "libopus", ".ts": "mp2"}.get(path.suffix, "pcm_s16le")
+    muxer = {"movflags": "faststart"} if path.suffix in (".mp4", ".mov") else {}
+    muxer |= {"cluster_time_limit": "300"} if path.suffix in (".mkv", ".webm") else {}
+    # An AVI times pictures by the packets that follow them, so B-frames would move a pause.
+    options = _CODEC_OPTIONS[codec] | {"g": "12"} | ({"bf": "0"} if path.suffix == ".avi" else {})
+    with av.open(str(path), "w", container_options=muxer) as container:
+        video = container.add_stream(codec, fps, options, width=SIZE[1], height=SIZE[0])
+        video.codec_context.thread_count = 1
+        sound = container.add_stream(sound_codec, 16_000, layout="mono", bit_rate=16_000)
+        hiss = np.random.default_rng(0).integers(-99, 99, (1, 16_000 // fps), np.int16)
+        shown = dict(zip(places, numbers or range(len(places)), strict=True))
+        for place in range(places[-1] + 1):
+            samples = av.AudioFrame.from_ndarray(hiss, "s16", "mono")
+            samples.sample_rate, samples.pts = (
+                16_000,
+                place * hiss.size + 481 * (sound_codec == "mp2"),
+            )  # its delay
+            container.mux(sound.encode(samples))
+            if place in shown:
+                frame = av.VideoFrame.from_ndarray(numbered_frame(shown[place]))
+                frame.pts = place
+                container.mux(video.encode(frame))
+        container.mux(sound.encode() + video.encode())
+    return path

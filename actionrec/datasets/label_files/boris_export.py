@@ -67,7 +67,7 @@ def _behaviours(rows: list[Cells], observation: str) -> list[Behaviour]:
 
 
 def _length(file: LabelFile, video: str) -> float | None:
-    from actionrec.media.video.decode import probe_video
+    from actionrec.media.video.probe import probe_video
 
     if not (path := file.find_media(video)) or not files.stat(path):
         return None

@@ -1,11 +1,13 @@
 """actionrec's own list of clips, in a CSV or an Excel workbook."""
 
 import difflib
+import functools
 import itertools
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -22,14 +24,25 @@ from actionrec.datasets.label_files.base import (
 )
 from actionrec.datasets.label_files.media import relative_to
 from actionrec.datasets.label_files.tables import Sheet, squash
-from actionrec.datasets.numbers import find_decimal_mark, parse_number, parse_seconds
+from actionrec.datasets.numbers import (
+    TIME_CODE,
+    find_decimal_mark,
+    parse_number,
+    parse_seconds,
+    parse_time_code,
+)
 from actionrec.datasets.text import examples
-from actionrec.errors import unknown_name
+from actionrec.errors import BadSource, unknown_name
 from actionrec.fs import files
 
 NUMERIC = ("start_seconds", "stop_seconds", "fps")
 COLUMNS = ("path", "label", "group", "split", *NUMERIC)
-HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"endseconds": "stop_seconds"}
+HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {
+    "endseconds": "stop_seconds",
+    "starts": "start_seconds",
+    "stops": "stop_seconds",
+    "ends": "stop_seconds",
+}
 _TIME_HEADING = re.compile(r"(?:time|t|clip|segment)?(start|begin|stop|end)(time|frame|sec|ms|s$|$).*")
 
 
@@ -80,19 +93,32 @@ def _resolve(path: str, file: LabelFile) -> str:
     return files.join(file.folder, path.replace("\\", "/"))
 
 
-def _clip(row: dict[str, str], file: LabelFile, *, decimal_mark: str) -> Clip:
+def _video_fps(path: str) -> float:
+    from actionrec.media.video.probe import probe_video
+
+    with suppress(BadSource, OSError), files.open_file(path) as content:
+        return 1 / probe_video(content).frame_seconds
+    raise ValueError("counts frames, and the file's rate cannot be read. Give it in an fps column")
+
+
+def _clip(row: dict[str, str], file: LabelFile, *, decimal_mark: str, fps_of: Callable[[str], float]) -> Clip:
     for column in _required(file):
         if not row.get(column):
             raise ValueError(f"the {column} is empty. Fill it in or delete the row.")
     for column, cell in row.items():
         if "\n" in cell or "\r" in cell or "\0" in cell:
             raise ValueError(f"the {column} holds a line break or NUL. Is a quotation mark left open?")
-    numbers = {}
-    for column in NUMERIC:
+    numbers: dict[str, float] = {}
+    for column in sorted(NUMERIC):  # the rate first, which a time code needs
         if cell := row.get(column, ""):
             parse = parse_number if column == "fps" else parse_seconds
             try:
-                numbers[column] = parse(unicodedata.normalize("NFKC", cell), decimal_mark=decimal_mark)
+                text = unicodedata.normalize("NFKC", cell)
+                if column != "fps" and TIME_CODE.fullmatch(text):
+                    rate = numbers.get("fps") or fps_of(_resolve(row["path"], file))
+                    numbers[column] = parse_time_code(text, fps=rate)
+                else:
+                    numbers[column] = parse(text, decimal_mark=decimal_mark)
             except ValueError as error:
                 raise ValueError(f"{column} {cell!r} {error}.") from None
             if numbers[column] > MAX_NUMBER:
@@ -141,9 +167,10 @@ def _read_table(table: Sheet, file: LabelFile, headings: Mapping[str, str]) -> I
         raise ValueError("there is a header but no rows. Add a row for each clip.")
     numeric = (row.get(column, "") for row in rows.values() for column in NUMERIC)
     mark = find_decimal_mark(numeric) or ("," if table.delimiter == ";" else ".")
+    fps_of = functools.cache(_video_fps)
     for number, row in rows.items():
         try:
-            yield Annotation(_clip(row, file, decimal_mark=mark))
+            yield Annotation(_clip(row, file, decimal_mark=mark, fps_of=fps_of))
         except ValueError as error:
             raise ValueError(f"{table.row_name(number)}: {error}") from None
     for column in ("group", "split"):

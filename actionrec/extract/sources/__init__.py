@@ -111,14 +111,10 @@ def why_unreadable(source: Source, settings: Extraction) -> str | None:
 
 
 def why_past_limits(source: Source, settings: Extraction) -> str | None:
-    """Judges a source with no clock at the rate that it was given, without opening it."""
-    if source.has_clock or not source.fps:
-        return None
-    return (
-        why_rate_is_refused(source.fps)
-        or why_too_slow(source.fps, table_fps=settings.fps)
-        or why_too_long(source.seconds() or 0)
-    )
+    """Judges a source at the rate that it was given. One with pictures should have been examined."""
+    fps = source.fps
+    slow = fps and (why_rate_is_refused(fps) or why_too_slow(fps, table_fps=settings.fps))
+    return slow or (why_too_long(source.seconds() or 0) if fps or source.has_frames else None)
 
 
 def _named_kind(path: str) -> type[Source]:

@@ -11,8 +11,11 @@ from actionrec.errors import ActionrecError, BadSource
 from actionrec.extract import watchdog
 from actionrec.fs import files
 from actionrec.fs.ranged import RangedFile
+from actionrec.media.gaps import Gaps
 from actionrec.media.video.frame import Frame
+from actionrec.media.video.info import VideoInfo
 from actionrec.recipe.loading import DEFAULT_RECIPE
+from actionrec.store.file_index import FileFacts
 
 _HASHED_BYTES = 8 << 20
 
@@ -30,7 +33,7 @@ class Source:
     is_file: ClassVar[bool] = True
     """Whether its content is one file's bytes, which can be fetched whole or sent to a server."""
     has_clock: ClassVar[bool] = False
-    """Whether it carries its own times, so that a given rate does not apply."""
+    """Whether it carries its own times, so that the rate of a model's training data does not apply."""
     has_frames: ClassVar[bool] = False
     has_end: ClassVar[bool] = True
 
@@ -41,9 +44,11 @@ class Source:
     modified_ns: int = 0
     changed_ns: int = 0
     fps: float | None = None
-    """The rate of a source that carries no clock."""
-    probed_seconds: float | None = None
-    """A video's duration, if it is known already."""
+    """The rate that was given for it, which wins over its own."""
+    probed: VideoInfo | None = None
+    """What is known of its pictures, once it is `examined`."""
+    skipped_seconds: float = 0.0
+    """Its pictures are read as if they began this far in."""
     data: bytes | None = field(default=None, repr=False)
     """The content, for a source that arrived as bytes or was fetched ahead. Its path is then only a name."""
 
@@ -71,7 +76,24 @@ class Source:
         return self.path
 
     def at_rate(self, fps: float | None) -> Self:
-        return self if self.has_clock else replace(self, fps=fps)
+        return replace(self, fps=fps)
+
+    def examined(self, *, thorough: bool = False) -> Self:
+        """With `probed` filled in, if it has pictures. `thorough` decodes them all, to find any damage."""
+        return self
+
+    def knowing(self, facts: FileFacts) -> Self:
+        """As `examined`, from what the store remembers."""
+        return replace(self, probed=VideoInfo.from_json(facts.probed)) if facts.probed else self
+
+    @property
+    def gaps(self) -> Gaps:
+        return ()
+
+    @property
+    def frame_seconds(self) -> float:
+        """How long one of its pictures usually lasts."""
+        return 0.0
 
     def has_changed(self) -> bool:
         """Whether the file is no longer the one that was found."""

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from av import FFmpegError
 
-from actionrec.errors import BadSource
+from actionrec.errors import Damaged
 
 PathOrStream = str | BinaryIO
 
@@ -76,6 +76,6 @@ def open_bytes(source: PathOrStream) -> Iterator[SourceBytes]:
         try:
             yield data
         except FFmpegError as error:
-            raise BadSource(f"The video is damaged ({error.strerror}). Copy or export it again.") from error
+            raise Damaged(f"The video is damaged ({error.strerror}). Copy or export it again.") from error
         finally:
             data.raise_fault()

@@ -1,126 +1,104 @@
-"""Probing and decoding video files."""
+"""Decoding video files."""
 
 import math
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 
 import av
 
 from actionrec.errors import ActionrecError, BadSource, unknown_name
+from actionrec.media.gaps import Gaps
 from actionrec.media.video.byte_source import PathOrStream
 from actionrec.media.video.demux import Demuxer, open_demuxer
-from actionrec.media.video.frame import Display, Frame, Size, check_size
+from actionrec.media.video.frame import Display, Frame, check_size
+from actionrec.media.video.info import VideoInfo
 from actionrec.media.video.pictures import Timed, decode_pictures, pictures_from
 from actionrec.media.video.structure import damaged
 
 VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".asf", ".avi", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"}
-    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
+    {".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".m2t", ".m2ts", ".m4v", ".mkv"}
+    | {".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".ts"}
+    | {".vob", ".webm", ".wmv", ".wtv", ".y4m", ".apng", ".gxf", ".ivf", ".mj2"}
+    # Raw streams, and the containers of camcorders, recorders and scientific cameras.
+    | {".264", ".265", ".av1", ".avc", ".h263", ".h264", ".h265", ".hevc", ".m1v", ".m2v", ".mjpeg", ".mjpg"}
+    | {".obu", ".cine", ".dav", ".ifv", ".mod", ".mxg", ".ser", ".tod", ".vro"}
 )
+"""What a folder of clips is searched for. A file that is named is read whatever its suffix."""
 DECODERS = ("pyav", "decord")
 MAX_DURATION_SECONDS = 48 * 3600
 MAX_PIXEL_ASPECT = 8
 
 _TIE_SECONDS = 1e-6  # parts frames that share a timestamp
-
-
-@dataclass(frozen=True)
-class VideoInfo:
-    duration_seconds: float  # from the first frame's start to the last frame's end
-    size: Size  # as `Frame.size`
-    fps: float  # the average, if the rate varies
-
-
-def probe_video(source: PathOrStream) -> VideoInfo:
-    """Measure a video from its packets and first frame. Raise BadSource if it is unusable."""
-    with open_demuxer(source) as demuxer:
-        spans = _Spans(demuxer)
-        packets = map(spans.add, demuxer.packets())
-        origin, picture = _first(decode_pictures(demuxer, packets))
-        size = _display(demuxer, picture).size
-        start = origin if demuxer.has_display_times else spans.start
-        if not demuxer.has_display_times and picture.dts is not None:
-            # Pictures trail their packets by the decoder's delay. Any further wait was Xvid's empty packets.
-            delay = demuxer.stream.codec_context.reorder_depth
-            start, spans.count = origin - delay * demuxer.ticks_shown(picture), delay + 1
-        for _ in packets:
-            pass
-        duration_seconds = float((max(spans.stop, start + 1) - start) * demuxer.tick_seconds)
-        fps = spans.count / duration_seconds
-        return VideoInfo(duration_seconds, size, demuxer.fps if abs(fps / demuxer.fps - 1) < 0.01 else fps)
-
-
-class _Spans:
-    """The ticks that a stream's packets cover."""
-
-    def __init__(self, demuxer: Demuxer) -> None:
-        self.demuxer = demuxer
-        self.count = self.start = self.latest = self.stop = 0
-        self.most_ticks = int(MAX_DURATION_SECONDS / demuxer.tick_seconds)
-
-    def add(self, packet: av.Packet) -> av.Packet:
-        if not packet.is_discard:
-            tick = self.demuxer.tick(packet)
-            tick = self.stop if tick is None else tick
-            if not self.count:
-                self.start = self.latest = tick
-            self.count += 1
-            if tick >= self.latest:
-                self.latest, self.stop = tick, tick + self.demuxer.ticks_shown(packet)
-            if self.stop - self.start > self.most_ticks:
-                raise _too_long()
-        return packet
+_SAME_SECONDS = 1e-5
 
 
 def decode_video(
-    source: PathOrStream,
-    *,
-    start_seconds: float = 0.0,
-    decoder: str = "pyav",
-    probed_seconds: float | None = None,
+    source: PathOrStream, *, start_seconds: float = 0.0, decoder: str = "pyav", info: VideoInfo | None = None
 ) -> Iterator[Frame]:
     """Yield frames in display order, beginning with the one on screen at `start_seconds`.
 
-    The duration from `probe_video` can spare reading all that comes before it.
-    Raises BadSource for bad content, and lets a failed read's own error through.
+    With the `info` from `probe_video` it leaves out the gaps, and may be spared reading all that comes before
+    the start. Raises BadSource for bad content, and lets a failed read's own error through.
     """
     if decoder not in DECODERS:
         raise ActionrecError(unknown_name("decoder", decoder, DECODERS))
-    with open_demuxer(source) as demuxer:
+    with open_demuxer(source, is_damaged=bool(info and info.is_checked)) as demuxer:
         pictures = decode_pictures(demuxer, demuxer.packets())
-        origin, picture = first = _first(pictures)
-        display = _display(demuxer, picture)
+        origin, picture = first = first_of(pictures)
+        display, zero = display_of(demuxer, picture), demuxer.zero_tick(origin)
         if decoder == "decord":
             from actionrec.media.video.decord_video import decord_pictures
 
             pictures = decord_pictures(demuxer, first)
         elif start_seconds > 0:
-            if probed_seconds:
-                demuxer.expect_end(origin + probed_seconds / demuxer.tick_seconds)
+            if info:
+                demuxer.expect_end(zero + info.duration_seconds / demuxer.tick_seconds)
             ticks = math.floor(min(start_seconds, MAX_DURATION_SECONDS) / demuxer.tick_seconds)
-            pictures = pictures_from(demuxer, origin + ticks, origin=origin)
+            pictures = pictures_from(demuxer, zero + ticks, origin=origin)
         else:
             pictures = chain([first], pictures)
-        yield from _from_on_screen(_frames(demuxer, pictures, origin, display), start_seconds)
+        frames = _frames(demuxer, pictures, zero, display)
+        if info and info.gaps:
+            frames = outside_gaps(frames, info.gaps, stop_seconds=info.duration_seconds)
+        yield from _from_on_screen(frames, start_seconds)
 
 
-def _first(pictures: Iterator[Timed]) -> Timed:
+def outside_gaps(frames: Iterator[Frame], gaps: Gaps, *, stop_seconds: float) -> Iterator[Frame]:
+    """The frame before a gap lasts until it. Nothing is read after the last frame before `stop_seconds`."""
+    ahead = list(gaps[::-1])
+    for frame in frames:
+        while ahead and ahead[-1].stop_seconds <= frame.seconds + _SAME_SECONDS:
+            ahead.pop()
+        if not ahead or frame.seconds < ahead[-1].last_frame_seconds - _SAME_SECONDS:
+            yield frame
+            continue
+        if frame.seconds < ahead[-1].start_seconds - _SAME_SECONDS:
+            frame.duration_seconds = ahead[-1].start_seconds - frame.seconds
+            yield frame
+        if ahead[-1].start_seconds >= stop_seconds:
+            return
+
+
+def first_of(pictures: Iterator[Timed]) -> Timed:
     if first := next(pictures, None):
         return first
-    raise BadSource(
+    raise no_frames()
+
+
+def no_frames() -> BadSource:
+    return BadSource(
         "The video has no frame that can be decoded: it is truncated or damaged, or keeps its frames in "
         "another file. Export it again."
     )
 
 
-def _too_long() -> BadSource:
+def too_long() -> BadSource:
     return BadSource(f"The video is longer than the limit of {MAX_DURATION_SECONDS // 3600} hours. Split it.")
 
 
-def _display(demuxer: Demuxer, picture: av.VideoFrame) -> Display:
+def display_of(demuxer: Demuxer, picture: av.VideoFrame) -> Display:
     aspect = demuxer.stream.sample_aspect_ratio or Fraction(1)
     if max(aspect, 1 / aspect) > MAX_PIXEL_ASPECT:
         raise BadSource(
@@ -139,15 +117,17 @@ def _display(demuxer: Demuxer, picture: av.VideoFrame) -> Display:
     return Display(size, flip_rows=d < 0, flip_columns=a < 0)
 
 
-def _frames(demuxer: Demuxer, pictures: Iterator[Timed], origin: int, display: Display) -> Iterator[Frame]:
+def _frames(demuxer: Demuxer, pictures: Iterator[Timed], zero: int, display: Display) -> Iterator[Frame]:
     numerator, denominator = demuxer.tick_seconds.as_integer_ratio()
     previous = -math.inf
     for tick, picture in pictures:
-        seconds = (tick - origin) * numerator / denominator
+        seconds = (tick - zero) * numerator / denominator
+        if seconds < previous and demuxer.is_damaged:
+            continue
         if seconds < previous - 1:
             raise damaged(f"its clock goes back from {previous:.2f} to {seconds:.2f} seconds")
         if seconds > MAX_DURATION_SECONDS:
-            raise _too_long()
+            raise too_long()
         previous = seconds if seconds > previous else previous + _TIE_SECONDS
         duration_seconds = demuxer.ticks_shown(picture) * numerator / denominator
         yield Frame(previous, duration_seconds, display, _ready(picture))

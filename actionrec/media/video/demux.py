@@ -1,8 +1,8 @@
-"""A file's video packets, on one unbroken clock and with none missing."""
+"""A file's video packets, on one clock that never goes back."""
 
 import bisect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import cached_property
 
@@ -10,40 +10,55 @@ import av
 from av.stream import Discard, Disposition
 
 from actionrec.errors import BadSource
-from actionrec.media.video import chains, structure
+from actionrec.media.video import structure
 from actionrec.media.video.byte_source import PathOrStream, SourceBytes, open_bytes
 from actionrec.media.video.frame import MAX_SIDE_PIXELS, check_size
-from actionrec.media.video.structure import damaged, truncated
+from actionrec.media.video.info import DEFAULT_FPS
 
-# Only containers that hold their own pictures, and no protocol by which to reach anything else.
-# The audio formats are opened so that the refusal can say what they are.
+# Formats that name other files or addresses, draw text, or hold one picture. Raw MJPEG can pass for a JPEG.
+_REFUSED_FORMATS = {
+    *("concat", "hls", "dash", "webm_dash_manifest", "imf", "image2", "image2pipe", "vobsub", "lavfi"),
+    *("avisynth", "vapoursynth", "sdp", "rtp", "rtsp", "sap", "tty", "bin", "xbin", "adf", "idf"),
+    *("ico", "jpeg_mpf", *(name for name in av.formats_available if name.endswith("_pipe"))),
+} - {"jpeg_pipe"}
+# There is no protocol by which any format could reach anything but the file itself.
 _OPEN_OPTIONS = {
-    "format_whitelist": "mov,avi,matroska,mpegts,mpeg,flv,asf,ogg,gif,mxf,dv,yuv4mpegpipe,wav,mp3,flac,aac",
+    "format_whitelist": ",".join(sorted(av.formats_available - _REFUSED_FORMATS)),
     "protocol_whitelist": "none",
 }
 # The margin is for the padding that codecs add.
 DECODER_OPTIONS = {"max_pixels": str((MAX_SIDE_PIXELS + 128) ** 2)}
 # Recordings in these formats can be cut anywhere and joined end to end, clock and all.
 _BROADCAST_FORMATS = ("mpegts", "mpeg")
-_CLOCK_JUMP_SECONDS = 10
-_FALLBACK_FPS = 25
+# In these a frame's time is the sum of the durations before it, so it is not known after a hole.
+_COUNTED_FORMATS = ("gif", "apng", "dv", "yuv4mpegpipe", "mxf")
 
 
 class Demuxer:
     """The main video stream of a file. Times are in ticks of `tick_seconds`."""
 
-    def __init__(self, data: SourceBytes) -> None:
-        self.data = data
+    def __init__(self, data: SourceBytes, *, is_damaged: bool = False) -> None:
+        """`is_damaged` makes reading and decoding go on past damage, which is then the caller's to avoid."""
+        self.data, self.is_damaged = data, is_damaged
+        self.ends_in_a_frame = False
+        """Set by a pass that found the last packet incomplete, and left it out."""
+        self._first_dts: int | None = None
         self._open()
         self.format = self.container.format.name.split(",")[0]
-        # AVI and ASF time packets in decoding order only; their display times are FFmpeg's guesses.
-        self.has_display_times = self.format not in ("avi", "asf")
+        # These time packets in decoding order only, or by an index at their end, so FFmpeg has to guess.
+        self.has_display_times = self.format not in ("avi", "asf", "mxf")
         assert self.stream.time_base
         self.tick_seconds = Fraction(self.stream.time_base.numerator, self.stream.time_base.denominator)
-        self.fps = float(self.stream.guessed_rate or self.stream.average_rate or _FALLBACK_FPS)
+        self.fps = float(self.stream.guessed_rate or self.stream.average_rate or DEFAULT_FPS)
         self._frame_ticks = max(1, round(1 / (self.fps * self.tick_seconds)))
-        if self.format == "mov":
-            structure.check_mp4_index(data)
+        self._start_tick = None
+        if (start := self.container.start_time) is not None:
+            self._start_tick = round(Fraction(start, av.time_base) / self.tick_seconds)
+        is_raw = self.container.format.flags & av.format.Flags.no_timestamps.value
+        self.keeps_time = (
+            self.can_jump if self.format == "avi" else not (is_raw or self.format in _COUNTED_FORMATS)
+        )
+        """Whether the packets after a hole still have their own times."""
 
     def _open(self) -> None:
         self.data.seek(0)
@@ -77,6 +92,17 @@ class Demuxer:
     def ticks_shown(self, item: av.Packet | av.VideoFrame) -> int:
         return max(0, item.duration or 0) or self._frame_ticks
 
+    def zero_tick(self, first: int) -> int:
+        """Where the file's clock starts, given the first picture's tick: with its earliest stream.
+
+        Sound that leads by less than a frame, or only before zero, is a codec's doing and does not count.
+        """
+        begins = first if self.has_display_times else self._first_dts
+        if begins is None or self._start_tick is None or begins == 0:
+            return first
+        late = begins - self._start_tick
+        return first - late if late > 0.99 * self._frame_ticks else first
+
     @cached_property
     def can_jump(self) -> bool:
         """Whether packets carry the same times after a jump as they do when read from the start."""
@@ -88,7 +114,7 @@ class Demuxer:
     def expect_end(self, tick: float) -> None:
         """Say where a whole pass ends. If a transport stream's own clock ends there too, it has no joins."""
         start, duration = self.stream.start_time, self.stream.duration
-        if self.format == "mpegts" and start is not None and duration:
+        if self.format == "mpegts" and start is not None and duration and not self.is_damaged:
             self.can_jump = abs(start + duration - tick) < self._frame_ticks / 2
 
     def packets(self, near: int | None = None) -> Iterator[av.Packet]:
@@ -104,11 +130,9 @@ class Demuxer:
             self._open()
         self._is_unread = False
 
-        packets = self._read(is_whole=not jumps)
-        if self.format == "avi":
-            packets = self._by_index(packets) if jumps else packets
-        elif self.format in chains.WALKERS:
-            packets = chains.checked(packets, self.data, container=self.format, frame_ticks=self._frame_ticks)
+        packets = self._read()
+        if self.format == "avi" and (jumps or (self.is_damaged and self.can_jump)):
+            packets = self._by_index(packets)
         is_broadcast = self.format in _BROADCAST_FORMATS
         is_started = near is None and not is_broadcast
         for packet in self._splice(packets) if is_broadcast else packets:
@@ -117,88 +141,65 @@ class Demuxer:
             if is_started:
                 yield packet
 
-    def _read(self, *, is_whole: bool) -> Iterator[av.Packet]:
-        last = None
-        count = stop = from_byte = 0
-        for packet in self.container.demux(self.stream):
-            self.data.raise_fault()
-            if not packet.size:
-                continue
-            if packet.is_corrupt and self.format not in _BROADCAST_FORMATS:
-                raise truncated("it ends in the middle of a frame")
-            if last is None and not is_whole:
-                from_byte = packet.pos or 0
-            last, count = packet, count + 1
-            stop = max(stop, (packet.pts or 0) + self.ticks_shown(packet))
-            yield packet
+    def _read(self) -> Iterator[av.Packet]:
+        try:
+            for packet in self.container.demux(self.stream):
+                self.data.raise_fault()
+                if not packet.size:
+                    continue
+                if packet.is_corrupt and self.format not in _BROADCAST_FORMATS:
+                    self.ends_in_a_frame = True
+                    break
+                if self._first_dts is None:
+                    self._first_dts = packet.dts
+                yield packet
+        except av.FFmpegError:
+            self.ends_in_a_frame = True
         self.data.raise_fault()
-        if last is not None:
-            self._check_end(last, from_byte=from_byte, count=count, stop=stop)
 
-    def _check_end(self, last: av.Packet, *, from_byte: int, count: int, stop: int) -> None:
-        """Check the `count` packets read since `from_byte`, which reach tick `stop`, against the file."""
-        index = self.stream.index_entries
-        if self.format == "mov":
-            if any(entry.pos + entry.size > self.data.size for entry in index):
-                raise truncated("its index lists frames beyond its end")
-        elif self.format == "avi":
-            found = (last.dts or 0) + 1
-            if found < self.stream.frames:
-                if structure.avi_is_short(self.data):
-                    raise truncated(f"it ends after {found} of {self.stream.frames} frames")
-                chains.check(self.data, container="avi", start=last.pos or 0, stop=self.data.size)
-            # An index entry points at the 8-byte header before its packet.
-            listed = sum(entry.size > 0 and entry.pos + 8 >= from_byte for entry in index)
-            if count < listed:
-                raise damaged(f"{listed - count} of the frames in its index are missing")
-        elif self.format == "mpegts":
-            structure.check_transport_end(self.data, last_byte=last.pos or 0)
-        elif self.format in ("dv", "yuv4mpegpipe"):  # frames of one size, and nothing else
-            end = (last.pos or 0) + last.size
-            if end > self.data.size or self.data.read_at(end, 5) == b"FRAME":
-                raise truncated("it ends in the middle of a frame")
-        elif self.format == "matroska":
-            is_short = structure.check_matroska(self.data, from_byte=from_byte)
-            found_seconds = float(stop * self.tick_seconds)
-            promised_seconds = (self.container.duration or 0) / av.time_base
-            if is_short and found_seconds + 0.5 / self.fps < promised_seconds:
-                raise truncated(f"it ends after {found_seconds:.2f} of {promised_seconds:.2f} seconds")
+    def bytes_of_other_streams(self) -> list[int]:
+        """For each video packet, how many bytes of sound and the like come before it."""
+        self.container.close()
+        self._open()
+        self._is_unread = False
+        for stream in self.container.streams:
+            stream.discard = Discard.default
+        totals, total = [], 0
+        with suppress(av.FFmpegError):
+            for packet in self.container.demux():
+                if packet.stream.index != self.stream.index:
+                    total += packet.size
+                elif packet.size and (totals or packet.is_keyframe or self.format not in _BROADCAST_FORMATS):
+                    totals.append(total)
+        return totals
 
     def _by_index(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-        """After a jump in an AVI, FFmpeg counts any empty chunks before the key frame twice."""
+        """FFmpeg times an AVI's packets by counting them, which goes wrong after a jump or a hole."""
         index, late = self.stream.index_entries, None
         for packet in packets:
             if packet.dts is not None:
-                if late is None:
+                if late is None or self.is_damaged:
                     entry = index[bisect.bisect(index, packet.pos or 0, key=lambda entry: entry.pos) - 1]
                     late = packet.dts - entry.timestamp
                 packet.dts -= late
             yield packet
 
     def _splice(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-        """Carry the clock across joins, and tell a join from lost data: both get packets flagged."""
-        offset = since_flag = 0
-        previous, was_flagged = None, False
+        """Carry the clock across the joins at which it goes back."""
+        offset, previous = 0, None
         for packet in packets:
-            since_flag = 0 if packet.is_corrupt else since_flag + 1
-            was_flagged = packet.is_corrupt or (was_flagged and since_flag <= 3)
             if packet.dts is not None and packet.pts is not None:
-                if previous is not None:
-                    step = packet.dts + offset - previous
-                    nominal = self.ticks_shown(packet)
-                    if step < 0 or step * self.tick_seconds > _CLOCK_JUMP_SECONDS:
-                        offset += nominal - step
-                    elif was_flagged and step > 1.5 * nominal:
-                        raise damaged(f"frames are missing near byte {packet.pos}")
+                if previous is not None and (step := packet.dts + offset - previous) < 0:
+                    offset += self.ticks_shown(packet) - step
                 packet.pts += offset
                 packet.dts = previous = packet.dts + offset
             yield packet
 
 
 @contextmanager
-def open_demuxer(source: PathOrStream) -> Iterator[Demuxer]:
+def open_demuxer(source: PathOrStream, *, is_damaged: bool = False) -> Iterator[Demuxer]:
     with open_bytes(source) as data:
-        demuxer = Demuxer(data)
+        demuxer = Demuxer(data, is_damaged=is_damaged)
         try:
             yield demuxer
         finally:

@@ -140,14 +140,14 @@ def _padded(plane: VideoPlane) -> np.ndarray:
 class Frame:
     """One frame of a video. Nothing is converted until its pixels are asked for.
 
-    `seconds` counts from the first frame shown, and `duration_seconds` is nominal: the next frame may
+    `seconds` is on the file's own clock, and `duration_seconds` is nominal: the next frame may
     come sooner or later. Conversions are upright, at `size` unless given another.
     """
 
     seconds: float
     duration_seconds: float
     _display: Display
-    _picture: Callable[[], VideoFrame]
+    picture: Callable[[], VideoFrame]
 
     @property
     def size(self) -> Size:
@@ -156,22 +156,22 @@ class Frame:
 
     def rgb(self, size: Size | None = None) -> np.ndarray:
         """H×W×3 uint8, the caller's to keep or change."""
-        return self._display.rgb(self._picture(), size or self.size).copy()
+        return self._display.rgb(self.picture(), size or self.size).copy()
 
     def planes(self, size: Size) -> Planes:
         """Full-range Y, U and V, the last two at half the size. They must not be changed."""
-        return self._display.planes(self._picture(), size)
+        return self._display.planes(self.picture(), size)
 
     def grey(self, size: Size | None = None) -> np.ndarray:
         """H×W uint8, from 0 for black to 255 for white."""
-        return self._display.planes(self._picture(), size or self.size)[0].copy()
+        return self._display.planes(self.picture(), size or self.size)[0].copy()
 
     def thumbnail(self, side: int) -> np.ndarray:
         """A rough uint8 square of the whole frame's brightness, in the video's own range of levels."""
-        return self._display.thumbnail(self._picture(), side)
+        return self._display.thumbnail(self.picture(), side)
 
     def jpeg(self, size: Size | None = None, *, quality: int) -> bytes:
-        y, u, v = self._display.planes(self._picture(), size or self.size)
+        y, u, v = self._display.planes(self.picture(), size or self.size)
         height, width = y.shape
         if height % 2 or width % 2:
             # The encoder reads luma in whole 2×2 blocks, so it looks one pixel past an odd edge.

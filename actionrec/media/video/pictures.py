@@ -1,11 +1,12 @@
 """Packets to pictures, each with the tick at which it is shown."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import av
 
+from actionrec.errors import Damaged
 from actionrec.media.video.demux import Demuxer
 from actionrec.media.video.structure import damaged
 
@@ -42,14 +43,27 @@ class _Ledger:
         return due
 
 
-def decode_pictures(demuxer: Demuxer, packets: Iterable[av.Packet]) -> Iterator[Timed]:
+def decode_pictures(
+    demuxer: Demuxer, packets: Iterable[av.Packet], *, on_error: Callable[[], None] = lambda: None
+) -> Iterator[Timed]:
+    """Raises Damaged at the first sign of damage, unless the demuxer expects it. Then it calls `on_error`."""
     is_counted = demuxer.has_display_times and demuxer.stream.codec_context.name in _COUNTED_CODECS
-    ledger = _Ledger() if is_counted else None
+    ledger = _Ledger() if is_counted and not demuxer.is_damaged else None
     following = 0
     for packet in chain(packets, [None]):
         if ledger and packet is not None:
             ledger.expect(packet)
-        for picture in demuxer.stream.codec_context.decode(packet):
+        try:
+            pictures = demuxer.stream.codec_context.decode(packet)
+        except av.FFmpegError as error:
+            if not demuxer.is_damaged:
+                raise damaged(f"a frame cannot be decoded ({error.strerror})") from error
+            on_error()
+            following += demuxer.ticks_shown(packet) if packet else 0
+            continue
+        for picture in pictures:
+            if picture.is_corrupt and not demuxer.is_damaged:
+                raise damaged("a frame has errors")
             tick = demuxer.tick(picture)
             if tick is None or picture.interlaced_frame:  # each field may have a packet
                 ledger = None
@@ -70,7 +84,7 @@ def pictures_from(demuxer: Demuxer, tick: int, *, origin: int) -> Iterator[Timed
         try:
             # What precedes the key frame in display order may lean on pictures that were skipped.
             found = next((timed for timed in pictures if timed[0] > tick or timed[1].key_frame), None)
-        except av.FFmpegError:
+        except Damaged:
             found = None  # if this is damage, it is met again on the way from further back
         if found and origin <= found[0] <= tick and demuxer.tick(found[1]) is not None:
             return chain([found], pictures)

@@ -1,4 +1,4 @@
-"""Containers with no index to check: whole files are read, and cuts and holes are refused."""
+"""Containers with no index to check: whole files are read, and damage loses only what it touches."""
 
 import io
 
@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actionrec.errors import BadSource
-from actionrec.media.video.decode import decode_video, probe_video
+from actionrec.errors import BadSource, Damaged
+from actionrec.media.video.decode import decode_video
+from actionrec.media.video.probe import probe_video
 from tests.support.videos import write_video
 
 COUNT = 30
@@ -31,8 +32,25 @@ def noise(count=COUNT, size=(64, 96)):
 
 def count_frames(data):
     """As ingest reads a file."""
-    probe_video(io.BytesIO(data))
-    return sum(1 for _ in decode_video(io.BytesIO(data)))
+    return sum(1 for _ in read(data)[1])
+
+
+def read(data):
+    try:
+        info = probe_video(io.BytesIO(data))
+        return info, list(decode_video(io.BytesIO(data), info=info))
+    except Damaged:
+        info = probe_video(io.BytesIO(data), thorough=True)
+        return info, list(decode_video(io.BytesIO(data), info=info))
+
+
+def assert_right_frames(data, whole, *, least):
+    truth, found = (
+        [(round(frame.seconds * 25), frame.grey().tobytes()) for frame in read(bytes(each))[1]]
+        for each in (whole, data)
+    )
+    assert [each[0] for each in found if each not in truth] == []
+    assert least <= len(found) < len(truth)
 
 
 @pytest.fixture(scope="module")
@@ -96,21 +114,20 @@ def test_a_file_that_was_written_to_a_pipe(files, name, muxer):
 @pytest.mark.parametrize("name", [*CODECS, "a.y4m"])
 @pytest.mark.parametrize("place", [0.4, 1])
 def test_a_cut(files, name, place):
-    with pytest.raises(BadSource, match="truncated"):
-        count_frames(files[name][: inside_a_frame(files[name], place)])
+    assert_right_frames(
+        files[name][: inside_a_frame(files[name], place)], files[name], least=place * COUNT / 3
+    )
 
 
 def test_a_cut_tape(tmp_path):
     data = write_video(tmp_path / "a.dv", noise(3, (576, 720)), codec="dvvideo").read_bytes()
     assert count_frames(data) == 3
-    with pytest.raises(BadSource, match="truncated"):
-        count_frames(data[:-1000])
+    assert_right_frames(data[:-1000], data, least=1)
 
 
 @pytest.mark.parametrize(("name", "other_size"), [("a.ts", 192), ("a.ts", 204), ("a.m2ts", 188)])
 def test_a_transport_stream_cut_at_another_kind_of_packet(files, name, other_size):
-    with pytest.raises(BadSource, match="truncated"):
-        count_frames(files[name][: other_size * 301])
+    assert read(files[name][: other_size * 301])[0].gaps[-1].cause == "the file is truncated"
 
 
 @pytest.mark.parametrize("name", CODECS)
@@ -118,23 +135,21 @@ def test_a_hole(files, name):
     data = bytearray(files[name])
     start, stop = inside_a_frame(data, 0.3), inside_a_frame(data, 0.6) + 400
     data[start:stop] = bytes(stop - start)
-    with pytest.raises(BadSource, match="damaged"):
-        count_frames(data)
+    assert_right_frames(data, files[name], least=5)
 
 
 def test_a_hole_over_the_first_frames_does_not_shift_the_clock(files):
     data = bytearray(files["a.wmv"])
     start, stop = inside_a_frame(data, 0) - 101, inside_a_frame(data, 0.3) - 101
     data[start:stop] = bytes(stop - start)
-    with pytest.raises(BadSource, match=f"missing near byte {start}"):
+    with pytest.raises(BadSource, match="first frames are missing"):
         count_frames(data)
 
 
 @pytest.mark.parametrize("name", ["a.avi", "a.flv", "a.gif", "a.mxf", "a.ogv", "a.wmv"])
 def test_a_download_that_stopped_in_a_file_of_the_full_size(files, name):
     data = files[name]
-    with pytest.raises(BadSource, match="damaged"):
-        count_frames(data[: inside_a_frame(data, 0.5)].ljust(len(data), b"\0"))
+    assert_right_frames(data[: inside_a_frame(data, 0.5)].ljust(len(data), b"\0"), data, least=10)
 
 
 @given(name=st.sampled_from(list(CODECS)), place=st.floats(0, 1), junk=st.binary(min_size=1, max_size=16))
