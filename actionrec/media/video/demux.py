@@ -164,10 +164,11 @@ class Demuxer:
         self._is_unread = False
         for stream in self.container.streams:
             stream.discard = Discard.default
-        totals, total = [], 0
+        totals: list[int] = []
+        total = 0
         with suppress(av.FFmpegError):
             for packet in self.container.demux():
-                if packet.stream.index != self.stream.index:
+                if packet.stream_index != self.stream.index:
                     total += packet.size
                 elif packet.size and (totals or packet.is_keyframe or self.format not in _BROADCAST_FORMATS):
                     totals.append(total)

@@ -162,7 +162,7 @@ def image_file(read: Callable[[], bytes], name: str) -> Picture:
                     np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH
                 )
                 if pixels is not None and pixels.dtype == np.uint16:
-                    return VideoFrame.from_ndarray(pixels, "rgb48le")
+                    return VideoFrame.from_ndarray(pixels.astype(np.uint16), "rgb48le")
             return _picture(image, name)
 
     return decode
@@ -204,7 +204,7 @@ def _top_bits(picture: Picture) -> VideoFrame:
     if not is_deep(found := picture()):
         return found
     return VideoFrame.from_ndarray(
-        (found.to_ndarray() >> 8).astype(np.uint8), "rgb24" if found.format.is_rgb else "gray"
+        (found.to_ndarray() // 256).astype(np.uint8), "rgb24" if found.format.is_rgb else "gray"
     )
 
 
