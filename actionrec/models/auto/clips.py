@@ -117,7 +117,7 @@ class AutoClips(FittedModel):
         mine = list(_whole_groups(labelled.groups, size=self.options.examples))[fitting.rank :: fitting.ranks]
         vectors, measures = self._read(fitting, examples)
         self.ridge.examples = fitting.gather(vectors.cpu())[0].to(fitting.device)
-        self.familiarity.fit(measures, labelled.groups[examples])
+        self.familiarity.fit(measures, labelled.groups[examples], stillest=0.03)
 
         weighed = replace(labelled.part(examples), vectors=self.ridge.examples).part(slice(CLIPS_WEIGHED))
         ridge = self.ridge.weigh(weighed, classes=count) * self.options.regularisation

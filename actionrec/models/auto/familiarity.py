@@ -7,11 +7,13 @@ from torch.nn import functional as F
 from actionrec.models.auto.rows import Embedding, Motion
 from actionrec.models.base import Inputs, InputSpec
 
-ALIKE = 0.52
-"""A clip with this likeness to one in training is familiar. The same action by other people in another place
-scores about 0.6 to 0.8, and another subject 0.2 to 0.5. Training footage that varies more lowers the bar."""
-RARE_LIKENESS, RARE_CHANGE = 0.02, 0.005
-"""The shares of the training clips that the bars are set by."""
+NEIGHBOURS = 8
+"""A clip's likeness to the training clips is its mean cosine with this many of the nearest."""
+ALIKE = 0.49
+"""A clip with this likeness is familiar. The same action by other people in another place scores from about
+0.5 up, and another subject 0.2 to 0.45. Training footage that varies more lowers the bar."""
+RARE_LIKENESS = 0.03
+"""The share of the training clips whose likeness to the other groups may be under the bar."""
 STILLER = 0.4
 """A clip must change by at least this share of what the stillest training clips do."""
 
@@ -37,20 +39,23 @@ class Familiarity(nn.Module):
         changes = [_change(inputs[name].float(), kind) for name, kind in self.kinds.items()]
         looks = []
         if pictured := [name for name, kind in self.kinds.items() if kind == "embeddings"]:
-            scene, patches, actor = Embedding.of(inputs[pictured[0]].float().mean(dim=1))
-            parts = scene, actor if "motion" in self.kinds.values() else patches
-            looks = [F.normalize(part, dim=1) / 2**0.5 for part in parts]
+            scene, patches, _ = Embedding.of(inputs[pictured[0]].float().mean(dim=1))
+            looks = [F.normalize(part, dim=1) / 2**0.5 for part in (scene, patches)]
         return torch.cat([torch.stack(changes, dim=1), *looks], dim=1)
 
-    def fit(self, measures: Tensor, groups: Tensor) -> None:
-        """Take `measure` of up to a few thousand training clips, and the number of each one's group."""
+    def fit(self, measures: Tensor, groups: Tensor, *, stillest: float = 0.005) -> None:
+        """Take `measure` of up to a few thousand training clips, and the number of each one's group.
+
+        `stillest` is the share of them that may be stiller than the ones that set the bar.
+        """
         changes, looks = measures[:, : len(self.kinds)], measures[:, len(self.kinds) :]
-        self.least_change = STILLER * changes.quantile(RARE_CHANGE, dim=0, interpolation="lower")
+        self.least_change = STILLER * changes.quantile(stillest, dim=0, interpolation="lower")
         self.looks = looks.half()
         if looks.numel():
             # How alike a new group's clips can be expected to be. One group alone tells nothing about that.
-            nearest = (looks @ looks.T).masked_fill(groups[:, None] == groups, -1).amax(dim=1)
-            nearest = nearest.masked_fill(nearest == -1, ALIKE)
+            nearest = _likeness((looks @ looks.T).masked_fill(groups[:, None] == groups, -2)).nan_to_num(
+                ALIKE
+            )
             self.least_likeness = nearest.quantile(RARE_LIKENESS, interpolation="lower").clamp(max=ALIKE)
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -60,8 +65,14 @@ class Familiarity(nn.Module):
             changes, looks = measures[:, : len(self.kinds)], measures[:, len(self.kinds) :]
             unfamiliar = (changes < self.least_change).any(dim=1)
             if self.looks.numel():
-                unfamiliar |= (looks @ self.looks.float().T).amax(dim=1) < self.least_likeness
+                unfamiliar |= _likeness(looks @ self.looks.float().T) < self.least_likeness
             return unfamiliar
+
+
+def _likeness(cosines: Tensor) -> Tensor:
+    """The mean of each row's highest. A value under -1 is left out."""
+    highest = cosines.topk(min(NEIGHBOURS, cosines.shape[1]), dim=1).values
+    return highest.masked_fill(highest < -1, torch.nan).nanmean(dim=1)
 
 
 def _change(clips: Tensor, kind: str) -> Tensor:
