@@ -134,7 +134,8 @@ def why_unusable(span: Span, spec: Input, *, length: int, gaps: Gaps = ()) -> st
         return None
     if span.start_seconds:
         return "the segment starts after the end of its file"
-    return "it has only one frame, so no flow" if spec.extract.gives == "flow" else "it has no frames"
+    is_flow = spec.extract.gives in ("flow", "motion")
+    return "it has only one frame, so no flow" if is_flow else "it has no frames"
 
 
 NO_HISTORY = "there is no history before the action (anticipation needs start_seconds)"
