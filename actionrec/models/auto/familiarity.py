@@ -9,9 +9,9 @@ from actionrec.models.base import Inputs, InputSpec
 
 NEIGHBOURS = 8
 """A clip's likeness to the training clips is its mean cosine with this many of the nearest."""
-ALIKE = 0.49
-"""A clip with this likeness is familiar. The same action by other people in another place scores from about
-0.5 up, and another subject 0.2 to 0.45. Training footage that varies more lowers the bar."""
+ALIKE = 0.51
+"""A clip with this likeness is familiar. Of the same actions by other people in another place, 98% reach
+it, and another subject scores 0.2 to 0.5. Training footage that varies more lowers the bar."""
 RARE_LIKENESS = 0.03
 """The share of the training clips whose likeness to the other groups may be under the bar."""
 STILLER = 0.4
