@@ -47,10 +47,10 @@ def test_control_characters_do_not_reach_the_terminal(tmp_path, monkeypatch, cap
     # The command line's settings are for a process of its own.
     for setting in ("signal.signal", "gc.set_threshold", "gc.freeze"):
         monkeypatch.setattr(setting, lambda *_: None)
-    model = bundles.folder_of(bundles.counter(tmp_path / "model", [f"挥手\u3000{ESCAPES}"], fps=5, steps=2))
+    model = bundles.folder_of(bundles.counter(tmp_path / "model", [f"挥手\u3000{ESCAPES}!"], fps=5, steps=2))
     (model / "MLmodel").touch()
     video = numbered_video(tmp_path, "clip.mp4", count=1).path
-    assert f"挥手\u3000{SPELT_OUT} 100.0%" in command("predict", model, video)
+    assert f"挥手\u3000{SPELT_OUT}! 100.0%" in command("predict", model, video)
     assert SPELT_OUT in command("predict", model, f"{ESCAPES}.mp4")
     say(ESCAPES)
     assert capfd.readouterr().err == SPELT_OUT + "\n"

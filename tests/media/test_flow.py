@@ -189,11 +189,11 @@ def test_it_runs_with_nowhere_to_cache_compiled_code(tmp_path):
     ignore = shutil.ignore_patterns("__pycache__")
     package = shutil.copytree(Path(actionrec.__file__).parent, tmp_path / "actionrec", ignore=ignore)
     # A file where a folder is needed stops even root from writing.
-    blocked = package / "media" / "__pycache__"
+    blocked = package / "media" / "flow" / "__pycache__"
     blocked.touch()
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     script = (
-        "from actionrec.media import flow, tvl1_kernels; import numpy as np;"
+        "from actionrec.media.flow import estimator as flow, tvl1_kernels; import numpy as np;"
         "print(flow.optical_flow(np.zeros((2, 8, 8), 'uint8')).shape, tvl1_kernels.refine.stats.cache_path)"
     )
 
